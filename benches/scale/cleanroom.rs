@@ -46,7 +46,7 @@ pub fn run(targets: &mut Targets) {
                 "mapreduce run job.lua --input a=in.csv --input b=in.csv {WORKER} --mappers {workers} --reducers {workers}"
             );
             let (mut fastest, mut work) = ([f64::MAX; 2], f64::MAX);
-            for _ in 0..if workers == 2 { 3 } else { 1 } {
+            for _ in 0..3 {
                 let [ours, theirs] =
                     [&ours, &theirs].map(|line| Run::measure(&small.party, WORKER, workers, line));
                 assert!(!ours.1.is_empty() && ours.1 == theirs.1, "{name}: the answers differ");
@@ -69,7 +69,7 @@ pub fn run(targets: &mut Targets) {
         );
     }
     table.print(&format!(
-        "{} rows, from each command's start to its exit; with 2 workers the fastest of 3",
+        "{} rows, from each command's start to its exit; the fastest of 3",
         count(small.rows)
     ));
 

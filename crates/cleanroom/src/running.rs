@@ -15,7 +15,6 @@ use cloister_client::Connection;
 use cloister_compute::{Cluster, ConfinedJob, Custodian, Observer, Options, limits::CHUNK_BYTES};
 use cloister_jobs::{chunk, confined::chunk_hash, custody};
 use cloister_seal::Bytes32;
-use futures_util::{StreamExt, stream};
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 use crate::{
@@ -24,8 +23,7 @@ use crate::{
     store::{Contents, Folder, discard},
 };
 
-/// How many splits are fetched at a time.
-const FETCHES: usize = 2;
+type Fetched = Result<Vec<u8>, cloister_compute::Error>;
 
 /// How a job is scheduled. None of it changes the result, so none of it needs approval.
 #[derive(Clone, Debug)]
@@ -65,7 +63,8 @@ impl Room {
         let Some(Reply::Started { start, inputs }) = call.next().await? else {
             return Err(Error::PROTOCOL);
         };
-        let (splits, fetch_failure) = self.fetch(&proposal, inputs)?;
+        let (failed, fetch_failure) = mpsc::channel();
+        let splits = self.splits(&proposal, inputs, &failed)?;
         let custodian = Arc::new(Start { room: room.clone(), start });
         let mut confined = ConfinedJob::new(start, &proposal.program.name, custodian);
         let RunOptions { workers, wait, observer } = options.clone();
@@ -96,46 +95,52 @@ impl Room {
         Ok(())
     }
 
-    /// The splits of all inputs, for a thread that may block, and the reason why one could not be had.
-    fn fetch(
+    /// The splits of all inputs. `failed` is sent the reason why one could not be had.
+    fn splits(
         &self,
         proposal: &Proposal,
         inputs: Vec<(chunk::JobId, Vec<Bytes32>)>,
-    ) -> Result<(impl Splits + use<>, mpsc::Receiver<Error>), Error> {
+        failed: &mpsc::Sender<Error>,
+    ) -> Result<Vec<(u64, impl Fn() -> Fetched + use<>)>, Error> {
         let mut all = Vec::new();
         for (input, (id, hashes)) in proposal.inputs.iter().zip(inputs) {
-            let name = format!("{}/{}", input.provider.name, input.dataset);
-            let dataset = Arc::new((name, Folder::open(self.profile(), Contents::Dataset, id)?));
-            all.extend(hashes.into_iter().enumerate().map(|split| (dataset.clone(), split)));
-        }
-        let (runtime, (failed, failure)) = (Handle::current(), mpsc::channel());
-        let spawner = runtime.clone();
-        let fetches = stream::iter(all).map(move |(dataset, (number, hash))| {
-            let split = spawner.spawn({
-                let dataset = dataset.clone();
-                async move { dataset.1.get(number, CHUNK_BYTES).await }
+            let dataset = Arc::new(StoredDataset {
+                name: format!("{}/{}", input.provider.name, input.dataset),
+                folder: Folder::open(self.profile(), Contents::Dataset, id)?,
+                runtime: Handle::current(),
             });
-            async move {
-                // A worker would refuse it too, but could not say whose fault that is.
-                let split = split.await.map_err(Error::system("fetch a split"))??;
-                let damaged = || Error::DamagedDataset { dataset: dataset.0.clone(), number };
-                split.filter(|split| chunk_hash(split) == hash).ok_or_else(damaged)
+            for (number, hash) in hashes.into_iter().enumerate() {
+                let (dataset, failed) = (dataset.clone(), failed.clone());
+                all.push((number as u64, move || {
+                    dataset.fetch(number, hash).map_err(|error| {
+                        let _ = failed.send(error);
+                        cloister_compute::Error::DamagedChunk
+                    })
+                }));
             }
-        });
-        let mut fetches = fetches.buffered(FETCHES).boxed();
-        let splits =
-            std::iter::from_fn(move || runtime.block_on(fetches.next())).map(move |split| {
-                split.map_err(|error| {
-                    let _ = failed.send(error);
-                    cloister_compute::Error::DamagedChunk
-                })
-            });
-        Ok((splits, failure))
+        }
+        Ok(all)
     }
 }
 
-trait Splits: Iterator<Item = Result<Vec<u8>, cloister_compute::Error>> + Send + 'static {}
-impl<T: Iterator<Item = Result<Vec<u8>, cloister_compute::Error>> + Send + 'static> Splits for T {}
+struct StoredDataset {
+    name: String,
+    folder: Folder,
+    runtime: Handle,
+}
+
+impl StoredDataset {
+    /// Blocks until it has a split. A worker would refuse an altered one too, but could not say whose
+    /// fault that is.
+    fn fetch(&self, number: usize, hash: Bytes32) -> Result<Vec<u8>, Error> {
+        let folder = self.folder.clone();
+        // As a task, it ends with an error if the runtime stops first.
+        let task = self.runtime.spawn(async move { folder.get(number, CHUNK_BYTES).await });
+        let split = self.runtime.block_on(task).map_err(Error::system("fetch a split"))??;
+        let damaged = || Error::DamagedDataset { dataset: self.name.clone(), number };
+        split.filter(|split| chunk_hash(split) == hash).ok_or_else(damaged)
+    }
+}
 
 /// The clean room as the custodian of one start.
 struct Start {

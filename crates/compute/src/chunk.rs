@@ -1,4 +1,4 @@
-//! Sealed chunks, kept until they can no longer be needed: in memory, on disk or in JetStream.
+//! Sealed chunks, kept until they can no longer be needed: in memory, on disk, in a store or in JetStream.
 
 use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 
@@ -27,6 +27,8 @@ pub enum ChunkData {
         offset: u64,
         size: usize,
     },
+    /// A split in a store. It is fetched each time that it is sent, and so takes no memory meanwhile.
+    Stored(Arc<dyn Fn() -> Result<Vec<u8>, Error> + Send + Sync>),
     /// Reading it gives only the message that tells a worker's host where to fetch it.
     JetStream(Arc<StoredChunk>),
 }
@@ -48,15 +50,17 @@ impl Chunk {
 }
 
 impl ChunkData {
+    /// What has to be kept for it, by this process or by JetStream.
     pub fn size(&self) -> usize {
         match self {
             Self::Memory(bytes) => bytes.len(),
             Self::Disk { size, .. } => *size,
+            Self::Stored(_) => 0,
             Self::JetStream(stored) => stored.size,
         }
     }
 
-    /// The bytes of a chunk that is on this machine.
+    /// The bytes of a chunk that is not in JetStream.
     pub fn read(&self) -> Result<Arc<Vec<u8>>, Error> {
         match self {
             Self::Memory(bytes) => Ok(bytes.clone()),
@@ -65,6 +69,7 @@ impl ChunkData {
                 let read = file.read_exact_at(&mut bytes, *offset);
                 read.map(|()| bytes.into()).map_err(Error::system("read a temporary file"))
             }
+            Self::Stored(fetch) => fetch().map(Arc::new),
             Self::JetStream(_) => Err(Error::PROTOCOL),
         }
     }
@@ -73,7 +78,7 @@ impl ChunkData {
     pub async fn into_message(self) -> Result<Arc<Vec<u8>>, Error> {
         match self {
             Self::Memory(bytes) => Ok(bytes),
-            Self::Disk { .. } => tokio::task::spawn_blocking(move || self.read())
+            Self::Disk { .. } | Self::Stored(_) => tokio::task::spawn_blocking(move || self.read())
                 .await
                 .or(Err(Error::Interrupted))?,
             Self::JetStream(stored) => Ok(stored.fetch_message().await.into()),

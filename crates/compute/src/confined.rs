@@ -1,9 +1,9 @@
 //! Jobs whose client has no key: sealing their inputs, scheduling them, and opening their results.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, task::Poll, time::Duration};
 
 use cloister_jobs::{
-    chunk::{JobId, JobKey, TaskId, split},
+    chunk::{JobId, JobKey, TaskId},
     confined::{FailureKind, Param, Program, Secret},
 };
 use cloister_lua::{Lua, Pool, Returned, Role, wire};
@@ -11,12 +11,12 @@ use cloister_records::Table;
 use cloister_worker_enclave::{
     batch::{self, Entry},
     limits::POOL_BYTES,
-    order::{ITERATE, Work},
+    order::{HASH, ITERATE, Work},
 };
 
 use crate::{
     Cluster, Custodian, Error, Job, Limit, Observer, Options, Results, Script, ScriptError, Value,
-    chunk::Chunk,
+    chunk::{Chunk, ChunkData},
     custody::Custody,
     pool::WorkerPool,
     results::Collector,
@@ -48,12 +48,14 @@ impl ConfinedJob {
         Self { workers: None, wait, observer, script: script.into(), custody }
     }
 
-    /// Runs the job on the sealed `splits` of all its inputs, in order, and gives `keep` each sealed
-    /// chunk of its results, in order.
-    pub fn run(
+    /// Runs the job, and gives `keep` each sealed chunk of its results, in order.
+    ///
+    /// `splits` has those of all its inputs, in order: each one's number in its input, and a function that
+    /// fetches it. That may block, and is called for each worker that is given the split.
+    pub fn run<F: Fn() -> Result<Vec<u8>, Error> + Send + Sync + 'static>(
         &self,
         cluster: &Cluster,
-        splits: impl Iterator<Item = Result<Vec<u8>, Error>> + Send + 'static,
+        splits: Vec<(u64, F)>,
         mut keep: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         check_count("workers", self.workers)?;
@@ -74,23 +76,24 @@ impl ConfinedJob {
         let mut pool = hire(false)?;
         pool.hire(&job.demand())?;
         let shuffles = job.shuffles(pool.load(Work::Check, &Arc::default())?.defined);
-        let splits = splits.map(|sealed| {
-            let sealed = sealed?;
-            // A worker checks the rest, since only it can.
-            let label = split(&sealed).ok_or(Error::DamagedChunk)?.1;
-            let chunk = Chunk::new(label, sealed);
-            Ok(Split { chunk, records: 1, source: "".into(), input: 0, clock: None })
-        });
+        let split = |number, data| {
+            let chunk = Chunk { label: TaskId::split(number), data };
+            Split { chunk, records: 1, source: "".into(), input: 0, clock: None }
+        };
+        let mut splits = splits.into_iter();
         let keep = &mut |chunk: &Chunk| keep(&chunk.data.read()?);
         if let Some(spark) = &cluster.spark {
             drop(pool);
             let pool = hire(true)?;
-            let splits = Splits::sealed(splits, &pool)?;
+            let fetched = splits
+                .map(move |(number, fetch)| Ok(split(number, ChunkData::Memory(fetch()?.into()))));
+            let splits = Splits::sealed(fetched, &pool)?;
             let mut run = SparkRun::start(&job, cluster, spark, pool, splits, shuffles)?;
             return run.round(0, &Value::Nil, keep);
         }
-        let splits = Splits::sealed(splits, &pool)?;
-        job.round(&mut pool, 0, shuffles, &Value::Nil, || splits.poll(), keep)
+        let stored = |(number, fetch)| Ok(split(number, ChunkData::Stored(Arc::new(fetch))));
+        let next = || Poll::Ready(splits.next().map(stored));
+        job.round(&mut pool, 0, shuffles, &Value::Nil, next, keep)
     }
 }
 
@@ -126,6 +129,11 @@ impl Job {
             (_, Returned::Integer(defined)) if defined as u8 & ITERATE != 0 => {
                 let error = ScriptError::confined(script.name(), FailureKind::Iterates, None);
                 Err(Error::Script(error.into()))
+            }
+            (_, Returned::Integer(defined)) if defined as u8 & HASH != 0 => {
+                let message = "this job cannot have `hash`, which would let the hosts see which keys go where; \
+                               the result is the same without it";
+                Err(Error::Script(ScriptError::new(script.name(), None, message.into()).into()))
             }
             _ => Ok(Program {
                 name: script.name().into(),
