@@ -52,13 +52,9 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             let room = connect(&profile).await?;
             let table = Table::open(file, &table.options())?;
             tell_trust(&room)?;
-            let is_replaced = room
-                .datasets()
-                .await?
-                .iter()
-                .any(|old| old.provider == *room.party() && old.name == name);
-            print(&room.put(&name, table).await?, &format)?;
-            if is_replaced {
+            let (before, new) = (room.datasets().await?, room.put(&name, table).await?);
+            print(&new, &format)?;
+            if before.iter().any(|old| old.provider == new.provider && old.name == new.name) {
                 info!(
                     "it takes the place of the earlier version, whose jobs must be proposed again"
                 );
@@ -73,11 +69,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
             datasets.iter().try_for_each(|dataset| print(dataset, &format))?;
         }
         Command::Rm { name, profile } => {
-            let room = connect(&profile).await?;
-            let own = format!("{}/", room.party().name);
-            let name = name.strip_prefix(&own).unwrap_or(&name);
-            room.remove_dataset(name).await?;
-            info!("removed {own}{name}");
+            connect(&profile).await?.remove_dataset(&name).await?;
+            info!("removed the dataset {name}");
         }
     }
     Ok(())

@@ -7,7 +7,9 @@ use std::{
 };
 
 use cloister_attest::time::rfc3339;
-use cloister_cleanroom::{Error, Job, NewJob, Room, RunOptions, SignedEntry, Status, limits};
+use cloister_cleanroom::{
+    Error, Job, NewJob, Room, RunOptions, SignedEntry, Status, Verdict, limits,
+};
 use cloister_cli::{
     flags::{BackendFlags, ProfileFlags, refuse_joined_names},
     output::{Format, line},
@@ -85,7 +87,7 @@ pub enum Command {
     Reject(JobArgs),
     /// As its analyst: run an approved job, and print `key<TAB>value` lines sorted by key
     Run(Box<RunArgs>),
-    /// As a recipient: print the result of a job's last run
+    /// As a recipient: print the result of a job's last run that finished
     Result {
         #[command(flatten)]
         job: JobArgs,
@@ -199,7 +201,9 @@ pub async fn run(command: Command, dir: &Path) -> anyhow::Result<()> {
         Command::Reject(job) => {
             let (room, job) = job.open().await?;
             room.reject(job.proposal.id()).await?;
-            info!("rejected job {:.32}", job.proposal.id());
+            let had_approved = job.verdicts.contains(&(room.party().clone(), Verdict::Approved));
+            let done = if had_approved { "withdrew your approval of" } else { "rejected" };
+            info!("{done} job {:.32}", job.proposal.id());
         }
         Command::Run(args) => run_job(*args).await?,
         Command::Result { job, results } => {
@@ -236,6 +240,9 @@ async fn print_log(room: &Room, format: &Format) -> anyhow::Result<()> {
 
 async fn approve(args: JobArgs, is_sure: bool) -> anyhow::Result<()> {
     let (room, job) = args.open().await?;
+    if let Status::Changed(_) | Status::Deleted(_) = job.status {
+        anyhow::bail!("job {:.32} can no longer be approved: {}", job.proposal.id(), job.status);
+    }
     // Anyone else is not asked, and gets the clean room's refusal.
     if job.proposal.providers().contains(&room.party()) {
         // A closed pipe must not pass for an approval.

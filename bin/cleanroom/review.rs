@@ -103,6 +103,7 @@ pub async fn ask() -> anyhow::Result<()> {
         Some("y" | "yes") => Ok(()),
         Some(_) => bail!("the job was not approved"),
         None => {
+            writeln!(io::stderr())?;
             bail!("there was no answer, so the job was not approved; --yes approves without asking")
         }
     }

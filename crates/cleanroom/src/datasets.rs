@@ -11,7 +11,7 @@ use cloister_records::{ColumnType, Table};
 use tokio::task::spawn_blocking;
 
 use crate::{
-    Error, Room,
+    Error, Refusal, RefusalKind, Room,
     store::{Contents, Folder, Upload, discard},
 };
 
@@ -21,8 +21,8 @@ impl Room {
     ///
     /// It takes the place of any dataset of this name, and so ends the jobs that were proposed on that.
     pub async fn put(&self, name: &str, table: Table) -> Result<Dataset, Error> {
-        check_name("a dataset", name)?;
         self.check_role(PROVIDER)?;
+        let name = self.own_dataset(name)?;
         let secret = Secret::generate()?;
         let folder = Folder::open(self.profile(), Contents::Dataset, secret.id)?;
         let mut upload = folder.upload();
@@ -36,8 +36,9 @@ impl Room {
                     revision,
                 };
                 let reply = self.change(put).await;
-                let is_refused = reply.as_ref().is_err_and(|error| error.refusal().is_some());
-                (reply, !is_refused)
+                // Any other refusal, as of an expired grant, may be of the repeat of a request that took effect.
+                let refusal = reply.as_ref().err().and_then(Error::refusal).map(Refusal::kind);
+                (reply, refusal != Some(RefusalKind::Limit))
             }
             Err(error) => (Err(error), false),
         };
@@ -64,8 +65,22 @@ impl Room {
 
     /// Has the clean room drop a dataset's key, which ends all use of it, and deletes it from the store.
     pub async fn remove_dataset(&self, name: &str) -> Result<(), Error> {
+        self.check_role(PROVIDER)?;
+        let name = self.own_dataset(name)?;
         let remove = |revision| Request::RemoveDataset { name: name.into(), revision };
         self.discard_removed(self.change(remove).await?, Contents::Dataset).await
+    }
+
+    /// The name of one of this provider's datasets, which may be written as a listing shows it.
+    fn own_dataset<'a>(&self, written: &'a str) -> Result<&'a str, Refusal> {
+        let own = &self.party().name;
+        let name = written.strip_prefix(&format!("{own}/")).unwrap_or(written);
+        if name.contains('/') {
+            return Err(Refusal::invalid(format!(
+                "{written:?} cannot be a dataset of yours, which is written NAME or {own}/NAME"
+            )));
+        }
+        check_name("a dataset", name).map(|()| name)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{Error, Room, made_up};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NewJob {
-    /// It defines `map` and `reduce`, and perhaps `combine` and `merge`. Its `hash` is not used.
+    /// It defines `map` and `reduce`, and perhaps `combine` and `merge`, but neither `hash` nor `iterate`.
     pub script: Script,
     /// Its parameters and budgets. It can have no lookup tables.
     pub options: Options,
@@ -64,13 +64,13 @@ impl NewJob {
     ) -> Result<Results, Error> {
         let (_, datasets) = self.check(datasets)?;
         let folder = tempfile::tempdir().map_err(Error::system("make a temporary folder"))?;
-        let inputs =
-            self.inputs.iter().zip(datasets).enumerate().map(|(place, ((name, _), dataset))| {
-                let path = folder.path().join(format!("{}-{}.csv", place + 1, dataset.name));
-                made_up::table(&path, &dataset.columns, rows, place as u64)
-                    .map(|input| input.named(name))
-            });
-        Ok(self.job().results(cluster, inputs.collect::<Result<Vec<_>, _>>()?)?)
+        let (mut inputs, mut titles) = (Vec::new(), HashMap::new());
+        for (place, ((name, written), dataset)) in self.inputs.iter().zip(datasets).enumerate() {
+            let path = folder.path().join(format!("{place}.csv"));
+            inputs.push(made_up::table(&path, &dataset.columns, rows, place as u64)?.named(name));
+            titles.insert(path.display().to_string(), format!("the made-up {written}"));
+        }
+        self.job().results(cluster, inputs).map_err(|error| reworded(error, &titles))
     }
 
     fn job(&self) -> cloister_compute::Job {
@@ -81,13 +81,16 @@ impl NewJob {
 
     /// The job's program, and the dataset of each input.
     fn check<'a>(&self, all: &'a [Dataset]) -> Result<(Program, Vec<&'a Dataset>), Error> {
-        let program = self.job().program(self.min_group)?;
+        let program =
+            self.job().program(self.min_group).map_err(|error| reworded(error, &HashMap::new()))?;
         let find = |(_, input): &(String, String)| {
             let unfit = || Error::NotADataset { input: input.clone() };
             let (provider, name) = input.rsplit_once('/').ok_or_else(unfit)?;
             let provider = cloister_runtime::normalise_name(provider).map_err(|_| unfit())?;
             let found = all.iter().find(|one| one.provider.name == provider && one.name == name);
-            let missing = format!("there is no dataset {input}; see `cloister dataset ls`");
+            let missing = format!(
+                "there is no dataset {input} that you may see; `cloister dataset ls` lists those"
+            );
             Ok::<_, Error>(found.ok_or(Refusal::not_found(missing))?)
         };
         let datasets = self.inputs.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -116,6 +119,24 @@ impl Room {
             _ => Err(Error::PROTOCOL),
         }
     }
+}
+
+/// A script's error, without the temporary files and the flag `--lookup` that an ordinary job's names.
+fn reworded(mut error: cloister_compute::Error, titles: &HashMap<String, String>) -> Error {
+    if let cloister_compute::Error::Script(failure) = &mut error {
+        if let Some((input, _)) = &mut failure.input
+            && let Some(title) = titles.get(input)
+        {
+            input.clone_from(title);
+        }
+        if failure.message.starts_with("lookup: there is no table") {
+            failure.message =
+                "a clean room has no lookup tables; write the table into the script, \
+                               or have a provider put it and join it as an --input"
+                    .into();
+        }
+    }
+    error.into()
 }
 
 /// Each provider's file was read by itself, so `1234` can be a number in one and text in another.

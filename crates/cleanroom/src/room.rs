@@ -128,9 +128,9 @@ impl Room {
         let name = &self.party.name;
         match has_role(self.profile(), role) {
             true => Ok(()),
-            false => {
-                Err(Refusal::forbidden(format!("the grant of `{name}` lacks the role `{role}`")))
-            }
+            false => Err(Refusal::forbidden(format!(
+                "the grant of `{name}` lacks the role `{role}`; the owner can issue one with `cloister grant --role {role}`"
+            ))),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::{
     limits::{ANALYST_JOBS, ID_DIGITS, JOBS, POLICY_BYTES, SPLITS, WORKER_VERSION},
     log::{Addition, Event},
     proposal::{Draft, Input, Proposal},
-    protocol::{Job, PROVIDER, Reply, Summary, Verdict},
+    protocol::{Job, PROVIDER, Reply, Status, Summary, Verdict},
     service::{Caller, Out},
     state::{Change, Decision, Progress, StoredJob, hindered, unknown_job},
 };
@@ -134,7 +134,7 @@ impl CleanRoom {
             verdicts: verdicts.collect(),
             runs_used: job.progress.runs_used,
             worker_version: WORKER_VERSION,
-            status: self.state.status(job, caller.at),
+            status: self.status(caller, job),
         };
         Reply::Job(view.into())
     }
@@ -147,9 +147,18 @@ impl CleanRoom {
             id: *id,
             analyst: job.proposal.analyst.name.clone(),
             script: job.proposal.program.name.clone(),
-            status: self.state.status(job, caller.at),
+            status: self.status(caller, job),
         });
         Reply::Jobs(summaries.collect())
+    }
+
+    /// Of several providers that have yet to approve, each is shown its own name.
+    fn status(&self, caller: &Caller<'_>, job: &StoredJob) -> Status {
+        let is_due = job.verdicts(caller.at).any(|said| said == (&caller.party, Verdict::Pending));
+        match self.state.status(job, caller.at) {
+            Status::Waiting(_) if is_due => Status::Waiting(caller.party.name.clone()),
+            status => status,
+        }
     }
 
     pub(crate) fn approve(

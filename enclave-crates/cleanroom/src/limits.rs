@@ -58,3 +58,5 @@ pub const ID_DIGITS: usize = 4;
 /// The lowest security version of a worker that is given keys, whatever the providers' profiles say.
 /// It rises with the `version` of the worker's enclave.
 pub const WORKER_VERSION: u16 = 1;
+/// The `product` of the worker's enclave. No other enclave of its signer is given keys.
+pub const WORKER_PRODUCT: u16 = 3;

@@ -19,16 +19,13 @@ use cloister_seal::Bytes32;
 use crate::{
     CleanRoom, Party,
     dataset::Manifest,
-    limits::{ANALYST_RUNNING, COLUMNS_BYTES, RUNNING, WORKER_VERSION},
+    limits::{ANALYST_RUNNING, COLUMNS_BYTES, RUNNING, WORKER_PRODUCT, WORKER_VERSION},
     log::{Addition, Event},
     protocol::{Outcome, Reply, Status, Stored},
     service::{Caller, Out},
     state::{Change, State, StoredJob, hindered},
     supervisor::{Supervisor, failed},
 };
-
-/// The product id of the worker's enclave.
-const WORKER_PRODUCT: u16 = 3;
 
 /// One start of a run.
 pub struct Start {

@@ -17,6 +17,7 @@ async fn a_job_runs_only_once_all_have_approved_and_as_often_as_they_have() {
     twice.runs = 2;
     let id = rig.propose(&twice).await;
     refused(rig.run(id).await, "`north` has not approved it");
+    assert_eq!(rig.south.jobs().await.unwrap()[0].status, Status::Waiting("south".into()));
     rig.north.approve(id).await.unwrap();
     rig.south.reject(id).await.unwrap();
     refused(rig.run(id).await, "`south` has rejected it");
@@ -116,6 +117,7 @@ async fn each_party_can_do_only_its_own_part() {
         rig.north.run(id, &rig.cluster, &RunOptions::default()).await,
         "lacks the role `analyst`",
     );
+    refused(rig.north.remove_dataset("south/patients").await, "cannot be a dataset of yours");
     refused(west.approve(id).await, "reads none of your datasets");
     refused(bob.job(&id.to_string()).await, "there is no job");
     refused(bob.remove_job(id).await, "there is no job");

@@ -7,7 +7,10 @@ use std::{
 };
 
 use cloister_attest::{Measurement, Policy};
-use cloister_cleanroom::{CleanRoom, RunOptions, Status, limits::WORKER_VERSION};
+use cloister_cleanroom::{
+    CleanRoom, RunOptions, Status,
+    limits::{WORKER_PRODUCT, WORKER_VERSION},
+};
 use cloister_cleanroom_enclave::protocol::{Reply, Request};
 use cloister_client::Connection;
 use cloister_compute::{ServerOptions, Worker, WorkerOptions};
@@ -127,9 +130,10 @@ async fn no_key_goes_to_a_worker_that_a_provider_or_the_clean_room_does_not_trus
 }
 
 #[test]
-fn the_clean_room_demands_the_present_security_version_of_the_worker() {
+fn the_clean_room_demands_the_product_and_the_present_security_version_of_the_worker() {
     let manifest = include_str!("../../../enclave-crates/worker/Cargo.toml");
     let manifest: toml::Table = toml::from_str(manifest).unwrap();
-    let version = manifest["package"]["metadata"]["cloister"]["version"].as_integer();
-    assert_eq!(version, Some(WORKER_VERSION.into()));
+    let enclave = &manifest["package"]["metadata"]["cloister"];
+    assert_eq!(enclave["product"].as_integer(), Some(WORKER_PRODUCT.into()));
+    assert_eq!(enclave["version"].as_integer(), Some(WORKER_VERSION.into()));
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use cloister_cleanroom::{CleanRoom, RunOptions};
+use cloister_cleanroom::{CleanRoom, Program, RunOptions};
 use cloister_cleanroom_enclave::{
     proposal::Draft,
     protocol::{Reply, Request},
@@ -11,7 +11,7 @@ use cloister_client::Connection;
 use cloister_compute::{Activity, Cluster, Input, Job, Observer, Script};
 use cloister_jobs::chunk::split;
 
-use super::{OVERLAP, Rig, job, log, patients, refused, table};
+use super::{BOTH, OVERLAP, Rig, job, log, patients, refused, table};
 use crate::support::options;
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn a_key_of_the_last_step_with_too_few_values_is_withheld() {
         ("", 10, "10\t10\n11\t11\n"),
         ("", 1, "9\t9\n10\t10\n11\t11\n"),
         ("combine = reduce", 10, "10\t10\n11\t11\n"),
-        ("combine = reduce function hash() error('called') end", 11, "11\t11\n"),
+        ("combine = reduce", 11, "11\t11\n"),
         ("merge = reduce", 2, ""),
         ("merge = reduce function reduce(_, ones) push('all', #ones) end", 3, "all\t30\n"),
     ] {
@@ -128,12 +128,16 @@ async fn a_job_gives_what_mapreduce_gives_but_for_its_random_numbers() {
 }
 
 #[tokio::test]
-async fn a_script_that_iterates_or_hides_text_is_refused_whatever_the_client() {
+async fn no_client_gets_iterate_hash_a_lookup_or_hidden_text_into_a_job() {
     let rig = Rig::new(1).await;
     let iterating = format!("{OVERLAP}function iterate() end");
     refused(rig.ann.propose(&job(&iterating)).await, "cannot have `iterate`");
+    let hashing = format!("{OVERLAP}function hash() error('called') end");
+    refused(rig.ann.propose(&job(&hashing)).await, "cannot have `hash`");
+    let looking_up = job(&format!("lookup('airlines', 'carrier') {OVERLAP}"));
+    refused(rig.ann.propose(&looking_up).await, "job.lua:1: a clean room has no lookup tables");
     refused(rig.ann.propose(&job("function map(")).await, "job.lua:1:");
-    for hidden in ["\r", "\x1b[2K", "\u{202e}", "\u{e0041}"] {
+    for hidden in ["\r", "\x1b[2K", "\u{202e}", "\u{3164}", "\u{1d173}", "\u{e0041}"] {
         refused(
             rig.ann.propose(&job(&format!("-- {hidden}x = 1\n{OVERLAP}"))).await,
             "job.lua:1: an approver could not see",
@@ -144,16 +148,24 @@ async fn a_script_that_iterates_or_hides_text_is_refused_whatever_the_client() {
         "the name of an input",
     );
 
-    let mut program = rig.ann.propose(&job(OVERLAP)).await.unwrap().proposal.program;
-    program.source = iterating;
-    let inputs = vec![("a".into(), "north".into(), "patients".into())];
-    let draft = Draft { program, inputs, recipients: vec!["ann".into()], runs: 1 };
+    // Another client need not check. The worker then refuses the one, and never calls the other.
+    let program = rig.ann.propose(&job(OVERLAP)).await.unwrap().proposal.program;
     let room = Connection::<CleanRoom>::open(rig.ann.profile()).await.unwrap();
-    let Ok(Reply::Job(proposed)) = room.call(&Request::Propose(draft.into())).await else {
-        panic!()
+    let run = async |source| {
+        let input = |provider: &str| (provider.into(), provider.into(), "patients".into());
+        let (program, inputs) =
+            (Program { source, ..program.clone() }, ["north", "south"].map(input).into());
+        let draft = Draft { program, inputs, recipients: vec!["ann".into()], runs: 1 };
+        let Ok(Reply::Job(proposed)) = room.call(&Request::Propose(draft.into())).await else {
+            panic!("it was not proposed")
+        };
+        for provider in [&rig.north, &rig.south] {
+            provider.approve(proposed.proposal.id()).await.unwrap();
+        }
+        rig.run(proposed.proposal.id()).await
     };
-    rig.north.approve(proposed.proposal.id()).await.unwrap();
-    refused(rig.run(proposed.proposal.id()).await, "cannot have `iterate`");
+    refused(run(iterating).await, "cannot have `iterate`");
+    assert_eq!(run(hashing).await.unwrap(), BOTH);
 }
 
 #[tokio::test]
@@ -179,6 +191,8 @@ async fn a_join_of_numbers_with_text_is_refused_and_a_trial_shows_errors_in_full
     let misspelt = job("function map(_, row) push(row.agee, 1) end function reduce() end");
     refused(
         misspelt.try_on(&cluster, &datasets, 50),
-        "no input has a column 'agee'; the nearest is 'age'",
+        "no input has a column 'agee'; the nearest is 'age'\n  at the made-up north/patients, line 2",
     );
+    let looking_up = job("function map() lookup('airlines', 'carrier') end function reduce() end");
+    refused(looking_up.try_on(&cluster, &datasets, 50), "a clean room has no lookup tables");
 }

@@ -143,7 +143,7 @@ impl Slot {
         tokio::select! {
             _ = inbound => tracing::info!("the router has taken a pipeline back"),
             outcome = outbound => if outcome.is_ok() {
-                tracing::warn!("the enclave has given up a pipeline: it lacks the memory, or does not trust it");
+                tracing::warn!("the enclave has given up a pipeline: it lacks the memory, does not trust it, or has a job that must run alone");
             },
         }
     }
