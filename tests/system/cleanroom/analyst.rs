@@ -1,6 +1,6 @@
 //! An analyst who lies, alone or with a provider.
 
-use cloister_cleanroom::{CleanRoom, PROVIDER, Status, limits};
+use cloister_cleanroom::{CleanRoom, PROVIDER, limits};
 use cloister_cleanroom_enclave::{
     dataset::Manifest,
     protocol::{Reply, Request},
@@ -16,13 +16,9 @@ use cloister_lua::{Budget, Form};
 use cloister_worker_enclave::{batch, protocol as worker};
 
 use super::{
-    BOTH, OVERLAP, Rig, job, log, party, refused,
-    scheduler::{Scheduler, Start, applicant, label, partitions},
+    AGES, OVERLAP, Rig, job, party, refused,
+    scheduler::{Scheduler, Start, applicant, partitions},
 };
-use crate::support::wait_until_async;
-
-const AGES: &str = "function map(_, row) push(row.age, 1) end
-    function reduce(age, ones) push(age, #ones) end";
 
 #[tokio::test]
 async fn no_script_runs_on_a_split_or_partition_with_a_chunk_dropped_repeated_or_swapped() {
@@ -64,14 +60,17 @@ async fn a_result_is_released_only_whole_and_only_for_the_attempts_that_counted(
     let rig = Rig::new(1).await;
     let id = rig.approved(&job(AGES)).await;
     let mut ann = Scheduler::new(&rig, id).await;
-    refused(ann.finish(&[]).await, "split 0 was left out");
+    refused(ann.start.finish(&[]).await, "split 0 was left out");
     let shuffled = ann.map().await;
     let all = partitions(&shuffled);
     let (unseen, receipt) = ann.work_unseen(1, 0, &all[0]).await.unwrap();
     let results = ann.step(1, all.clone()).await;
-    refused(ann.finish(&results[1..]).await, "missing, repeated or misplaced");
-    refused(ann.finish(&[&unseen, &results[1..]].concat()).await, "that the workers certified");
-    refused(ann.finish(&shuffled[..1]).await, "that the workers certified");
+    refused(ann.start.finish(&results[1..]).await, "missing, repeated or misplaced");
+    refused(
+        ann.start.finish(&[&unseen, &results[1..]].concat()).await,
+        "that the workers certified",
+    );
+    refused(ann.start.finish(&shuffled[..1]).await, "that the workers certified");
     refused(rig.ann.result(id).await, "has finished");
 
     let mut altered = receipt.clone();
@@ -80,7 +79,7 @@ async fn a_result_is_released_only_whole_and_only_for_the_attempts_that_counted(
         let reply = ann.start.ask(custody::Request::Receipt(receipt.into())).await.unwrap();
         assert_eq!(matches!(reply, custody::Reply::Counted { .. }), counts);
     }
-    assert!(ann.finish(&results).await.is_ok());
+    assert!(ann.start.finish(&results).await.is_ok());
     let Ok(Reply::Result(outcome)) = ann.start.room.call(&Request::Result { job: id }).await else {
         panic!("no result")
     };
@@ -138,10 +137,10 @@ async fn a_withdrawal_or_a_deletion_stops_a_run_that_is_under_way() {
     let (_, receipt) = ann.carry(&earlier, &all[0]).await;
     refused(ann.start.ask(custody::Request::Receipt(receipt.into())).await, "has rejected it");
     refused(ann.order(1, 0, &all[0]).await, "`south` has rejected it");
-    refused(ann.finish(&results).await, "`south` has rejected it");
+    refused(ann.start.finish(&results).await, "`south` has rejected it");
     rig.south.approve(id).await.unwrap();
     rig.north.remove_dataset("patients").await.unwrap();
-    refused(ann.finish(&results).await, "north/patients has been removed");
+    refused(ann.start.finish(&results).await, "north/patients has been removed");
 }
 
 #[tokio::test]
@@ -174,41 +173,6 @@ async fn a_confined_job_has_its_worker_to_itself_and_reads_nothing_of_the_analys
     let results =
         tokio::task::spawn_blocking(move || job.run(&cluster, [Input::values("one", [1_i64])]));
     assert_eq!(results.await.unwrap().unwrap().len(), 1);
-}
-
-#[tokio::test]
-async fn an_abandoned_run_is_resumed_with_the_same_partitions_and_at_most_eight_times() {
-    let rig = Rig::new(1).await;
-    let id = rig.approved(&job(AGES)).await;
-    drop(Start::new(&rig, id).await.unwrap());
-    assert_eq!(rig.runs_used(id).await, 0);
-    let mut seen = Vec::new();
-    for _ in 0..limits::STARTS {
-        let mut ann = Scheduler::new(&rig, id).await;
-        let split = ann.start.splits[..1].to_vec();
-        let outputs = ann.work(0, 0, &split).await.unwrap();
-        seen.push(Vec::from_iter(
-            outputs.iter().map(|chunk| (label(chunk).partition, chunk.len())),
-        ));
-    }
-    assert!(seen.iter().all(|sizes| *sizes == seen[0]));
-    refused(Start::new(&rig, id).await, "all its runs are used");
-    let log = log(&rig.north).await;
-    assert_eq!(log[3..], [vec!["ann started run 1"], vec!["ann resumed run 1"; 7]].concat());
-}
-
-#[tokio::test]
-async fn a_lost_worker_or_a_restart_of_the_clean_room_costs_no_run() {
-    let mut rig = Rig::new(1).await;
-    let id = rig.approved(&job(OVERLAP)).await;
-    let mut ann = Scheduler::new(&rig, id).await;
-    ann.map().await;
-    drop(ann);
-    rig.local.sandbox().restart().unwrap();
-    wait_until_async("the clean room is back", async || rig.ann.jobs().await.is_ok()).await;
-    assert_eq!(rig.ann.jobs().await.unwrap()[0].status, Status::Unfinished);
-    assert_eq!(rig.run(id).await.unwrap(), BOTH);
-    assert_eq!(rig.runs_used(id).await, 1);
 }
 
 #[tokio::test]

@@ -1,13 +1,19 @@
 //! Each limit, just past its edge.
 
-use cloister_cleanroom::{ANALYST, CleanRoom, Column, ColumnKind, NewJob, PROVIDER, limits::*};
+use cloister_cleanroom::{
+    ANALYST, CleanRoom, Column, ColumnKind, NewJob, PROVIDER, Room, limits::*,
+};
 use cloister_cleanroom_enclave::{
     dataset::Manifest,
     protocol::{Reply, Request},
 };
-use cloister_client::{Connection, Error};
+use cloister_client::{Connection, Error, GrantOptions};
 use cloister_compute::Script;
-use cloister_jobs::confined::Secret;
+use cloister_jobs::{
+    chunk::{Kind, TaskId},
+    confined::Secret,
+    custody,
+};
 use futures_util::future::join_all;
 
 use super::{OVERLAP, Rig, job, log, party, patients, refused, revision, scheduler::Start, table};
@@ -153,4 +159,72 @@ async fn an_analyst_runs_four_jobs_at_a_time() {
         starts.push(Start::new(&rig, rig.approved(&job(OVERLAP)).await).await.unwrap());
     }
     refused(Start::new(&rig, rig.approved(&job(OVERLAP)).await).await, "4 of one analyst");
+}
+
+#[tokio::test]
+async fn a_clean_room_has_256_parties() {
+    let rig = Rig::new(0).await;
+    let names = Vec::from_iter((3..=PARTIES).map(|number| format!("p{number}")));
+    let mut profiles =
+        rig.local.owner().grant_each(&names, &GrantOptions::new(&[ANALYST])).unwrap();
+    let last = profiles.pop().unwrap();
+    for some in profiles.chunks(16) {
+        assert!(join_all(some.iter().map(Room::connect)).await.iter().all(Result::is_ok));
+    }
+    refused(Room::connect(&last).await, "a clean room may have 256 parties");
+    // Those who are in go on, and one who is revoked with nothing to keep makes room.
+    rig.approved(&job(OVERLAP)).await;
+    rig.local.owner().revoke("p3").await.unwrap();
+    Room::connect(&last).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_clean_room_has_512_jobs_and_runs_eight() {
+    let (rig, job, mut starts) = (Rig::new(0).await, job(OVERLAP), Vec::new());
+    for number in 0..=RUNNING {
+        let analyst = party(&rig.local, &format!("a{number}"), ANALYST).await;
+        let count = JOBS / (RUNNING + 1) + if number == 0 { JOBS % (RUNNING + 1) } else { 0 };
+        let jobs = join_all((0..count).map(|_| analyst.propose(&job))).await;
+        let id = Vec::from_iter(jobs.into_iter().map(Result::unwrap))[0].proposal.id();
+        for provider in [&rig.north, &rig.south] {
+            provider.approve(id).await.unwrap();
+        }
+        starts.push(Start::by(analyst.profile(), id).await);
+    }
+    refused(starts.pop().unwrap(), "a clean room runs 8 jobs at a time");
+    assert!(starts.iter().all(Result::is_ok));
+    assert_eq!(rig.north.jobs().await.unwrap().len(), JOBS);
+    refused(rig.ann.propose(&job).await, "and a clean room 512");
+}
+
+#[tokio::test]
+async fn the_lists_of_all_datasets_take_96_mib() {
+    let rig = Rig::new(0).await;
+    // Each of these takes a little over 1 MiB, so seven fit a provider, and 95 the clean room.
+    let (mut outcomes, mut rooms) = (Vec::new(), Vec::new());
+    for number in 0..ROOM_BYTES >> 20 {
+        if number % 7 == 0 {
+            let profile = rig.local.grant(&format!("p{number}"), &[PROVIDER]).unwrap();
+            rooms.push(Connection::open(&profile).await.unwrap());
+        }
+        outcomes
+            .push(put(&rooms[number / 7], &number.to_string(), COLUMNS, SPLITS).await.map(drop));
+    }
+    refused(outcomes.pop().unwrap(), "and 96 MiB in all");
+    assert!(outcomes.iter().all(Result::is_ok));
+    assert!(put(&rooms[0], "0", COLUMNS, SPLITS).await.is_ok(), "one can still be replaced");
+}
+
+#[tokio::test]
+async fn a_partition_has_65_536_chunks() {
+    let rig = Rig::new(0).await;
+    let start = Start::new(&rig, rig.approved(&job(OVERLAP)).await).await.unwrap();
+    // The longest label that a run can have, since the request must also fit a frame.
+    let task = TaskId { stage: 1, number: SPLITS as u64, attempt: SPLITS as u32 * ORDERS };
+    let order = |count| {
+        let inputs = vec![task.label(Kind::Output, 31, PARTITION_CHUNKS as u32); count];
+        start.ask(custody::Request::Order { task, turn: (0, 0), inputs })
+    };
+    refused(order(PARTITION_CHUNKS).await, "no worker has loaded the script");
+    refused(order(PARTITION_CHUNKS + 1).await, "a partition may have 65536 chunks");
 }

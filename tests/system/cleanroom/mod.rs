@@ -7,6 +7,8 @@ mod hosts;
 mod late_requests;
 mod limits;
 mod padding;
+mod pipelines;
+mod resuming;
 mod scheduler;
 mod scripts;
 
@@ -23,6 +25,8 @@ use crate::support::options;
 const OVERLAP: &str = include_str!("../../../examples/overlap.lua");
 /// What that gives for the rig's datasets.
 const BOTH: &str = "both\t1341\n";
+const AGES: &str = "function map(_, row) push(row.age, 1) end
+    function reduce(age, ones) push(age, #ones) end";
 
 /// Two providers with a dataset `patients` each, of which north's has several splits, and an analyst.
 struct Rig {

@@ -70,10 +70,14 @@ pub fn partitions(chunks: &Chunks) -> Vec<Chunks> {
 
 impl Start {
     pub async fn new(rig: &Rig, job: JobId) -> Result<Self, Error> {
-        let room = Connection::<CleanRoom>::open(rig.ann.profile()).await?;
+        Self::by(rig.ann.profile(), job).await
+    }
+
+    pub async fn by(analyst: &Profile, job: JobId) -> Result<Self, Error> {
+        let room = Connection::<CleanRoom>::open(analyst).await?;
         let mut call = room.start(&Request::Start { job })?;
         let Some(Reply::Started { start, inputs }) = call.next().await? else { panic!("no start") };
-        let store = rig.ann.profile().description().store().unwrap();
+        let store = analyst.description().store().unwrap();
         let splits = inputs.into_iter().flat_map(|(id, hashes)| {
             let path =
                 move |number| format!("{store}/cleanroom/datasets/{}/{number}", hex::encode(id));
@@ -87,6 +91,16 @@ impl Start {
             Reply::Custody(reply) => Ok(reply),
             _ => panic!("another reply"),
         }
+    }
+
+    pub async fn finish(&self, results: &[Vec<u8>]) -> Result<Reply, Error> {
+        let parts = results.chunk_by(|a, b| label(a).task == label(b).task).map(|chunks| {
+            let mut part = ResultPart::new(label(&chunks[0]).task);
+            chunks.iter().for_each(|chunk| part.add(chunk));
+            part
+        });
+        let finish = Request::Finish { start: self.number, parts: parts.collect(), objects: 0 };
+        self.room.call(&finish).await
     }
 
     /// Takes a worker's offer to the clean room, once the worker is free.
@@ -189,17 +203,6 @@ impl Scheduler {
 
     pub async fn map(&mut self) -> Chunks {
         self.step(0, self.start.splits.iter().map(|split| vec![split.clone()]).collect()).await
-    }
-
-    pub async fn finish(&self, results: &[Vec<u8>]) -> Result<Reply, Error> {
-        let parts = results.chunk_by(|a, b| label(a).task == label(b).task).map(|chunks| {
-            let mut part = ResultPart::new(label(&chunks[0]).task);
-            chunks.iter().for_each(|chunk| part.add(chunk));
-            part
-        });
-        let finish =
-            Request::Finish { start: self.start.number, parts: parts.collect(), objects: 0 };
-        self.start.room.call(&finish).await
     }
 
     /// Why the worker has ended the hire.
