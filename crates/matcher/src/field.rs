@@ -120,6 +120,22 @@ impl<'a> Field<'a> {
 #[derive(Clone)]
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
+impl<'a> Fields<'a> {
+    /// If the next member is an ordinary number: its name, its value and the members after it.
+    #[inline(always)]
+    pub fn split_number(&self) -> Option<(&'a [u8], Number, Self)> {
+        let (&len, rest) = self.0.split_first().filter(|&(&len, _)| len > 0)?;
+        let (name, rest) = rest.split_at_checked(len.into())?;
+        let (&[tag, word @ ..], rest) = rest.split_first_chunk::<9>()?;
+        let number = match (tag, i64::from_le_bytes(word)) {
+            (FLOAT, _) => f64::from_le_bytes(word),
+            (SIGNED, whole) if whole.unsigned_abs() <= 1 << 53 => whole as f64,
+            _ => return None,
+        };
+        Some((name, Number::float(number), Self(rest)))
+    }
+}
+
 impl<'a> Iterator for Fields<'a> {
     type Item = Field<'a>;
 

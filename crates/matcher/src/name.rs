@@ -60,14 +60,20 @@ impl Ends {
 
     #[inline]
     pub fn of(bytes: &[u8]) -> Self {
-        let (head, tail) = if let Some((a, z)) = bytes.first_chunk().zip(bytes.last_chunk()) {
-            (u64::from_le_bytes(*a), u64::from_le_bytes(*z))
-        } else if let Some((a, z)) = bytes.first_chunk().zip(bytes.last_chunk()) {
-            (u32::from_le_bytes(*a).into(), u32::from_le_bytes(*z).into())
-        } else if let Some((a, z)) = bytes.first_chunk().zip(bytes.last_chunk()) {
-            (u16::from_le_bytes(*a).into(), u16::from_le_bytes(*z).into())
-        } else {
-            (bytes.first().copied().unwrap_or(0).into(), 0)
+        #[inline(always)]
+        fn both<const N: usize>(bytes: &[u8]) -> [u64; 2] {
+            [&bytes[..N], &bytes[bytes.len() - N..]].map(|end| {
+                let mut word = [0; 8];
+                word[..N].copy_from_slice(end);
+                u64::from_le_bytes(word)
+            })
+        }
+        let [head, tail] = match bytes.len() {
+            8.. => both::<8>(bytes),
+            4.. => both::<4>(bytes),
+            2.. => both::<2>(bytes),
+            1 => [bytes[0].into(), 0],
+            0 => [0, 0],
         };
         Self { len: bytes.len(), head, tail }
     }

@@ -23,6 +23,14 @@ pub(crate) enum Kind {
     Bool,
 }
 
+impl Kind {
+    /// Its bit in a set of kinds, or none.
+    #[inline]
+    pub fn bit_if(self, condition: bool) -> u8 {
+        u8::from(condition) << self as u8
+    }
+}
+
 impl Scalar<'_> {
     #[inline]
     pub fn kind(self) -> Kind {

@@ -98,6 +98,16 @@ impl<T> Slab<T> {
         self.len
     }
 
+    /// Above every id that it has given out.
+    pub fn span(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let entries = self.entries.iter_mut();
+        entries.filter_map(|entry| if let Entry::Used(value) = entry { Some(value) } else { None })
+    }
+
     /// The slab's own bytes, without what its values point to.
     pub fn heap_bytes(&self) -> usize {
         vec_bytes(&self.entries)

@@ -46,10 +46,14 @@ impl<K: Key + ?Sized> IdMap<K> {
     {
         let tag = key.tag();
         let bucket = self.buckets.get(self.place(tag))?;
-        for &(own, id) in bucket.slots() {
-            if own == tag && key_of(id) == Some(key) {
+        // Which slot has the tag is hard to predict, so all are compared without a branch.
+        let bit = |at: usize| u32::from(bucket.slots[at].0 == tag) << at;
+        let mut tagged = (0..SLOTS).fold(0, |bits, at| bits | bit(at)) & ((1 << bucket.used) - 1);
+        while let Some(&(_, id)) = bucket.slots.get(tagged.trailing_zeros() as usize) {
+            if key_of(id) == Some(key) {
                 return Some(id);
             }
+            tagged &= tagged - 1;
         }
         if bucket.spilled > 0 { self.spilled.get(key).copied() } else { None }
     }

@@ -36,6 +36,11 @@ pub trait Engine: sealed::Sealed {
     /// order. Nothing is allocated once `found` and the engine's work space have grown to fit.
     fn matches(&mut self, header: HeaderRef<'_>, found: &mut Vec<FilterId>);
 
+    /// Roughly how many predicates the last match had to test, in the units of
+    /// [`Cost::work`](crate::Cost::work). A caller with no clock can use it to bound the work that it
+    /// does in one turn.
+    fn last_work(&self) -> usize;
+
     /// The number of filters.
     fn len(&self) -> usize;
 

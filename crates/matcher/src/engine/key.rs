@@ -3,17 +3,17 @@
 //! An even key stands for exactly one value. An odd key stands for all the values between its neighbours,
 //! so only a tie on an odd key needs the values themselves.
 
-use crate::scalar::{Kind, Scalar};
+use crate::scalar::{Kind, Number, Scalar};
 use crate::time::{Instant, PICOS};
 
 pub(super) const BITS: u32 = 48;
 /// Above the key of every value.
 pub(super) const MAX: u64 = (1 << BITS) - 1;
 
-/// The tagged key of a missing value, which is of no kind.
-pub(super) const MISSING: u64 = u64::MAX;
+/// The tagged key of a missing value, which is of no kind. It is even, since it leaves no doubt.
+pub(super) const MISSING: u64 = u64::MAX - 1;
 /// The tagged key of an attribute that may have several values, which is of no kind either.
-pub(super) const SEVERAL: u64 = u64::MAX - 1;
+pub(super) const SEVERAL: u64 = u64::MAX;
 
 /// A key with its kind in the bits above it.
 #[inline]
@@ -24,9 +24,7 @@ pub(super) fn tagged(kind: Kind, key: u64) -> u64 {
 #[inline]
 pub(super) fn of(value: Scalar<'_>) -> u64 {
     match value {
-        Scalar::Number(number) => {
-            shorten(number.nearest - u64::from(number.rest < 0), number.rest != 0)
-        }
+        Scalar::Number(number) => of_number(number),
         Scalar::Text(text) => of_text(text),
         Scalar::Time(Instant { seconds, picos }) => {
             const STEP: u64 = PICOS / 256;
@@ -34,6 +32,27 @@ pub(super) fn of(value: Scalar<'_>) -> u64 {
         }
         Scalar::Bool(truth) => 2 * u64::from(truth),
     }
+}
+
+/// The numbers that share their top bits have four keys. The even ones are for the first of them, and for
+/// the one with four decimal places: prices and readings often equal a limit, and few are round in binary.
+#[inline(always)]
+pub(super) fn of_number(Number { nearest, rest }: Number) -> u64 {
+    const SHIFT: u32 = 64 - BITS + 2;
+    const ZERO: u64 = 1 << 63;
+    /// Adding this to a smaller float rounds away its fraction.
+    const WHOLE: f64 = (1_u64 << 52) as f64;
+    // The sign is hard to predict, so this negates without a branch.
+    let sign = (nearest >> 63).wrapping_sub(1);
+    let signed = |word: u64| (word ^ sign).wrapping_sub(sign);
+    let size = signed(nearest ^ ZERO) - u64::from((signed(rest as u64) as i64) < 0);
+    let (first, mut key) = (size >> SHIFT << SHIFT, size >> SHIFT << 2);
+    if size != first || rest != 0 {
+        // Any number that depends on `first` alone would keep the order, so rounding does no harm.
+        let decimal = ((f64::from_bits(first) * 1e4 + WHOLE - WHOLE) / 1e4).to_bits();
+        key += 1 + u64::from(size >= decimal) + u64::from(size + u64::from(rest != 0) > decimal);
+    }
+    (ZERO >> (64 - BITS)).wrapping_add(signed(key))
 }
 
 /// The top bits of `word`, made odd if anything is lost or there is `more` beyond it.
@@ -67,6 +86,26 @@ mod tests {
     use alloc::vec::Vec;
 
     use super::*;
+
+    #[test]
+    fn keys_of_numbers_keep_their_order_and_those_of_prices_are_even_and_unique() {
+        let prices = (-30_000..30_000).map(|n| f64::from(n * 37) / 100.0);
+        let mut numbers = Vec::new();
+        for x in prices.clone().chain([1e-300, 0.00005, 1e15, -1e300, f64::MAX, f64::MIN]) {
+            let near = [x, x.next_up(), x.next_down(), x * (1.0 + 2e-11), x * (1.0 - 2e-11)];
+            numbers.extend(near.into_iter().filter(|x| x.is_finite()).map(Number::float));
+        }
+        for n in -3..3 {
+            numbers.extend([1 << 60, -1 << 60, 10_i128.pow(18)].map(|big| Number::wide(big + n)));
+        }
+        numbers.sort();
+        numbers.dedup();
+        for (at, &[a, b]) in numbers.array_windows().enumerate() {
+            let (low, high) = (of_number(a), of_number(b));
+            assert!(high < MAX && (low < high || low == high && low % 2 == 1), "number {at}");
+        }
+        prices.for_each(|x| assert_eq!(of_number(Number::float(x)) % 2, 0, "{x}"));
+    }
 
     #[test]
     fn keys_of_text_keep_its_order_and_even_ones_are_unique() {

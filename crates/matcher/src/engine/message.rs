@@ -7,6 +7,7 @@ use super::heap::{reserve, vec_bytes};
 use super::key;
 use super::names::Names;
 use crate::HeaderRef;
+use crate::field::{self, Field};
 use crate::filter::evaluate::Source;
 use crate::filter::program::{Node, Program};
 use crate::path::{self, Found, Keys, Search};
@@ -16,11 +17,16 @@ use crate::scalar::{Item, Kind, Number, Scalar};
 #[derive(Default)]
 pub(super) struct Cells {
     /// By attribute.
-    cells: Vec<Cell>,
+    cells: Vec<Content>,
+    /// By attribute: the tagged keys of its value, and of the instant that it spells.
+    keys: Vec<[u64; 2]>,
     /// The attributes that the message has.
     present: Vec<u32>,
     /// The items of the attributes that have several.
     items: Vec<Stored>,
+    /// The [kinds](Kind::bit_if) whose keys may not settle a test, as they are odd or stand for several values.
+    rough_kinds: u8,
+    has_several: bool,
 }
 
 /// The most items for which room is kept between messages. A router has thousands of engines, and
@@ -60,13 +66,6 @@ impl BySpelling {
 }
 
 #[derive(Clone, Copy)]
-struct Cell {
-    /// The tagged keys of the value, and of the instant that it spells.
-    keys: [u64; 2],
-    content: Content,
-}
-
-#[derive(Clone, Copy)]
 enum Content {
     /// No key fits the name.
     Nothing,
@@ -102,10 +101,6 @@ enum Stored {
     Missing,
     Empty,
     Opaque,
-}
-
-impl Cell {
-    const NOTHING: Self = Self { keys: [key::MISSING; 2], content: Content::Nothing };
 }
 
 impl Stored {
@@ -151,40 +146,74 @@ impl Cells {
     pub fn make_room(&mut self, attributes: usize) {
         let more = attributes.saturating_sub(self.cells.len());
         reserve(&mut self.cells, more);
-        self.cells.resize(self.cells.len() + more, Cell::NOTHING);
+        reserve(&mut self.keys, more);
+        self.cells.resize(self.cells.len() + more, Content::Nothing);
+        self.keys.resize(self.cells.len(), [key::MISSING; 2]);
     }
 
     pub fn heap_bytes(&self) -> usize {
-        vec_bytes(&self.cells) + vec_bytes(&self.present) + vec_bytes(&self.items)
+        vec_bytes(&self.cells)
+            + vec_bytes(&self.keys)
+            + vec_bytes(&self.present)
+            + vec_bytes(&self.items)
     }
 
-    /// Notes a value of the attribute, and tells whether it is known to be the only one so far.
-    #[inline(always)]
-    pub fn set(&mut self, attribute: u32, item: Option<Item<'_>>, header: &[u8]) -> bool {
-        let Some(cell) = self.cells.get_mut(attribute as usize) else { return true };
-        let is_first = matches!(cell.content, Content::Nothing);
-        if is_first {
-            self.present.push(attribute);
+    /// Notes a value of the attribute.
+    #[inline]
+    pub fn set(&mut self, attribute: u32, value: Field<'_>, in_array: bool, header: &[u8]) {
+        if in_array || value.tag == field::ARRAY {
+            return self.set_several(attribute);
         }
-        let Some(item) = item.filter(|_| is_first) else {
-            *cell = Cell { keys: [key::SEVERAL; 2], content: Content::Several(Several::default()) };
-            return false;
-        };
-        cell.content = Content::One(Stored::new(item, header));
+        let (item, mut keys) = (value.item(), [key::MISSING; 2]);
         if let Item::Scalar(scalar) = item {
             let tagged = |scalar: Scalar<'_>| key::tagged(scalar.kind(), key::of(scalar));
-            cell.keys = [tagged(scalar), scalar.time().map_or(key::MISSING, tagged)];
+            keys = [tagged(scalar), scalar.time().map_or(key::MISSING, tagged)];
+            self.rough_kinds |= scalar.kind().bit_if(keys[0] % 2 == 1);
+            self.rough_kinds |= Kind::Time.bit_if(keys[1] % 2 == 1);
         }
+        if !self.set_first(attribute, Stored::new(item, header), keys) {
+            self.set_several(attribute);
+        }
+    }
+
+    /// Notes a number that is in no array, if it is the attribute's first value.
+    #[inline(always)]
+    pub fn set_first_number(&mut self, attribute: u32, number: Number) -> bool {
+        let key = key::tagged(Kind::Number, key::of_number(number));
+        self.rough_kinds |= Kind::Number.bit_if(key % 2 == 1);
+        self.set_first(attribute, Stored::Number(number), [key, key::MISSING])
+    }
+
+    #[inline(always)]
+    fn set_first(&mut self, attribute: u32, value: Stored, keys: [u64; 2]) -> bool {
+        let at = attribute as usize;
+        let (Some(cell @ Content::Nothing), Some(own)) =
+            (self.cells.get_mut(at), self.keys.get_mut(at))
+        else {
+            return false;
+        };
+        (*cell, *own) = (Content::One(value), keys);
+        self.present.push(attribute);
         true
     }
 
+    #[cold]
+    fn set_several(&mut self, attribute: u32) {
+        let at = attribute as usize;
+        let Some((cell, keys)) = self.cells.get_mut(at).zip(self.keys.get_mut(at)) else { return };
+        self.present.extend(matches!(cell, Content::Nothing).then_some(attribute));
+        (*cell, *keys) = (Content::Several(Several::default()), [key::SEVERAL; 2]);
+        (self.rough_kinds, self.has_several) = (u8::MAX, true);
+    }
+
     /// Collects the items of each attribute that may have several.
-    #[inline(never)]
+    #[inline]
     pub fn collect(&mut self, header: HeaderRef<'_>, names: &Names) {
+        if !self.has_several {
+            return;
+        }
         for &attribute in &self.present {
-            if let Some(Cell { content: Content::Several(several), .. }) =
-                self.cells.get_mut(attribute as usize)
-            {
+            if let Some(Content::Several(several)) = self.cells.get_mut(attribute as usize) {
                 *several =
                     Several::collect(header, names.folded(attribute), Keys::All, &mut self.items);
             }
@@ -198,17 +227,31 @@ impl Cells {
         names: &'a Names,
         by_spelling: &'a RefCell<Option<BySpelling>>,
     ) -> Message<'a> {
-        let Self { cells, items, present } = self;
-        Message { header, names, cells, items, by_spelling, present }
+        let &Self { ref cells, ref items, ref present, rough_kinds, has_several, .. } = self;
+        let keys =
+            KeyTable(if cells.is_empty() { &[key::MISSING] } else { self.keys.as_flattened() });
+        Message {
+            header,
+            names,
+            cells,
+            keys,
+            items,
+            by_spelling,
+            present,
+            rough_kinds,
+            has_several,
+        }
     }
 
     #[inline]
     pub fn clear(&mut self) {
         for attribute in self.present.drain(..) {
-            if let Some(cell) = self.cells.get_mut(attribute as usize) {
-                *cell = Cell::NOTHING;
+            let at = attribute as usize;
+            if let Some((cell, keys)) = self.cells.get_mut(at).zip(self.keys.get_mut(at)) {
+                (*cell, *keys) = (Content::Nothing, [key::MISSING; 2]);
             }
         }
+        (self.rough_kinds, self.has_several) = (0, false);
         self.items.clear();
         if self.items.capacity() > KEPT_ITEMS {
             self.items.shrink_to(KEPT_ITEMS);
@@ -286,21 +329,47 @@ impl Several {
     }
 }
 
+/// The keys of a message's values. It has the place 0, and those of all the engine's attributes.
+#[derive(Clone, Copy)]
+pub(super) struct KeyTable<'a>(&'a [u64]);
+
+impl KeyTable<'_> {
+    /// Where an attribute's key is, if it is of this kind.
+    #[inline]
+    pub fn place(attribute: u32, kind: Kind) -> u32 {
+        2 * attribute + u32::from(kind == Kind::Time)
+    }
+
+    pub fn attribute(place: u32) -> u32 {
+        place / 2
+    }
+
+    /// A key with its kind, [`key::MISSING`] or [`key::SEVERAL`].
+    #[inline]
+    pub fn get(self, place: u32) -> u64 {
+        self.0[place as usize]
+    }
+}
+
 /// A header whose values can be found by attribute number.
 pub(super) struct Message<'a> {
     header: HeaderRef<'a>,
     names: &'a Names,
-    cells: &'a [Cell],
+    cells: &'a [Content],
+    keys: KeyTable<'a>,
     items: &'a [Stored],
     by_spelling: &'a RefCell<Option<BySpelling>>,
     /// The attributes that it has and some filter names.
     pub present: &'a [u32],
+    rough_kinds: u8,
+    /// Whether some attribute may have several values.
+    pub has_several: bool,
 }
 
 impl<'a> Message<'a> {
     #[inline]
     fn content(&self, attribute: u32) -> Content {
-        self.cells.get(attribute as usize).map_or(Content::Nothing, |cell| cell.content)
+        self.cells.get(attribute as usize).copied().unwrap_or(Content::Nothing)
     }
 
     /// How many items had to be collected and sorted for the attributes that have several.
@@ -309,11 +378,15 @@ impl<'a> Message<'a> {
         self.items.len()
     }
 
-    /// The attribute's key with its kind, [`key::MISSING`] or [`key::SEVERAL`].
+    /// Whether its keys settle every test on these [kinds](Kind::bit_if) of value.
     #[inline]
-    pub fn tagged_key(&self, attribute: u32, kind: Kind) -> u64 {
-        let cell = self.cells.get(attribute as usize);
-        cell.map_or(key::MISSING, |cell| cell.keys[usize::from(kind == Kind::Time)])
+    pub fn is_exact(&self, kinds: u8) -> bool {
+        self.rough_kinds & kinds == 0
+    }
+
+    #[inline]
+    pub fn keys(&self) -> KeyTable<'a> {
+        self.keys
     }
 
     /// Gives `visit` each distinct value that an equality could find, and whether it is the
@@ -326,7 +399,7 @@ impl<'a> Message<'a> {
             Content::One(stored) => {
                 let Item::Scalar(value) = stored.item(bytes) else { return };
                 visit(value, true);
-                if self.tagged_key(attribute, Kind::Time) != key::MISSING {
+                if self.keys.get(KeyTable::place(attribute, Kind::Time)) != key::MISSING {
                     value.time().into_iter().for_each(|time| visit(time, true));
                 }
             }

@@ -6,7 +6,7 @@ use core::cell::RefCell;
 use super::heap::vec_bytes;
 use super::message::{Cells, Message};
 use super::names::{Meaning, Names, Prefix};
-use crate::field::{self, Elements, Field, Fields};
+use crate::field::{self, Elements, Fields};
 use crate::filter::program::Program;
 use crate::name::{Ends, SPREAD};
 use crate::{Filter, HeaderRef};
@@ -15,8 +15,6 @@ use crate::{Filter, HeaderRef};
 pub(super) struct Vocabulary {
     pub names: Names,
     cells: Cells,
-    /// Whether an attribute of the current message may have several values.
-    has_several: bool,
     /// A cache of recent keys, two for each hash. A miss only costs the case folding and the
     /// search that a hit avoids. It is emptied when the attributes change.
     recent: Vec<[Recent; 2]>,
@@ -79,50 +77,81 @@ impl Vocabulary {
                 self.recent.resize(self.cache_len(), [Recent::UNUSED; 2]);
             }
             self.object(header.fields(), Prefix::default(), false, header.as_bytes());
-            if core::mem::take(&mut self.has_several) {
-                self.cells.collect(header, &self.names);
-            }
+            self.cells.collect(header, &self.names);
         }
         use_message(&self.cells.view(header, &self.names, &RefCell::default()));
         self.cells.clear();
     }
 
-    #[inline(always)]
-    fn object(&mut self, fields: Fields<'_>, prefix: Prefix, in_array: bool, header: &[u8]) {
-        for field in fields {
+    #[inline(never)]
+    fn object(&mut self, mut fields: Fields<'_>, prefix: Prefix, in_array: bool, header: &[u8]) {
+        loop {
+            if !in_array {
+                fields = self.numbers(fields, prefix);
+            }
+            let Some(field) = fields.next() else { return };
             let Meaning { attribute, within } = self.meaning(prefix, field.name);
             if let Some(attribute) = attribute {
-                let item = (!in_array && field.tag != field::ARRAY).then(|| field.item());
-                self.has_several |= !self.cells.set(attribute, item, header);
+                self.cells.set(attribute, field, in_array, header);
             }
             if within.len > 0 {
-                self.descend(field, within, in_array, header);
+                self.descend(field.tag, field.body, within, in_array, header);
             }
         }
     }
 
+    /// Reads members for as long as they are ordinary numbers under known keys, as most are, and
+    /// returns the rest. Apart from the general case, this takes half the instructions.
     #[inline(never)]
-    fn descend(&mut self, value: Field<'_>, prefix: Prefix, in_array: bool, header: &[u8]) {
-        match value.tag {
-            field::OBJECT => self.object(Fields(value.body), prefix, in_array, header),
-            field::ARRAY => {
-                Elements(value.body).for_each(|element| self.descend(element, prefix, true, header))
+    fn numbers<'h>(&mut self, mut fields: Fields<'h>, prefix: Prefix) -> Fields<'h> {
+        while let Some((key, number, rest)) = fields.split_number() {
+            let ends = Ends::of(key);
+            let is_done = match self.cached(prefix, ends) {
+                Some(recent) if ends.is_whole() => (recent.meaning.attribute)
+                    .is_none_or(|attribute| self.cells.set_first_number(attribute, number)),
+                _ => !self.names.may_have(key, ends),
+            };
+            if !is_done {
+                break;
             }
+            fields = rest;
+        }
+        fields
+    }
+
+    #[inline(always)]
+    fn descend(&mut self, tag: u8, body: &[u8], prefix: Prefix, in_array: bool, header: &[u8]) {
+        match tag {
+            field::OBJECT => self.object(Fields(body), prefix, in_array, header),
+            field::ARRAY => self.array(Elements(body), prefix, header),
             _ => {}
         }
+    }
+
+    #[inline(never)]
+    fn array(&mut self, elements: Elements<'_>, prefix: Prefix, header: &[u8]) {
+        elements.for_each(|element| self.descend(element.tag, element.body, prefix, true, header));
+    }
+
+    #[inline(always)]
+    fn place(&self, prefix: Prefix, key: Ends) -> usize {
+        let hash = key.hash() ^ u64::from(prefix.attribute + prefix.len).wrapping_mul(SPREAD);
+        (hash >> 48) as usize & self.recent.len().wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    fn cached(&self, prefix: Prefix, key: Ends) -> Option<&Recent> {
+        let both = self.recent.get(self.place(prefix, key))?;
+        both.iter().find(|recent| recent.key == key && recent.prefix == prefix)
     }
 
     #[inline(always)]
     fn meaning(&mut self, prefix: Prefix, key: &[u8]) -> Meaning {
         let ends = Ends::of(key);
-        let hash = ends.hash() ^ u64::from(prefix.attribute + prefix.len).wrapping_mul(SPREAD);
-        let at = (hash >> 48) as usize & (self.recent.len() - 1);
-        let hit =
-            self.recent[at].iter().find(|recent| recent.key == ends && recent.prefix == prefix);
-        match hit {
+        match self.cached(prefix, ends) {
             Some(recent) if ends.is_whole() || self.is_spelt(recent, key) => recent.meaning,
             _ if !self.names.may_have(key, ends) => Meaning::default(),
-            _ => self.look_up(prefix, key, at),
+            _ => self.look_up(prefix, key),
         }
     }
 
@@ -135,10 +164,11 @@ impl Vocabulary {
         name.is_some_and(|name| name.eq_ignore_ascii_case(key))
     }
 
-    #[inline(never)]
-    fn look_up(&mut self, prefix: Prefix, key: &[u8], at: usize) -> Meaning {
-        let meaning = self.names.meaning(prefix, key, &mut self.path);
-        self.recent[at] = [Recent { key: Ends::of(key), prefix, meaning }, self.recent[at][0]];
+    #[cold]
+    fn look_up(&mut self, prefix: Prefix, key: &[u8]) -> Meaning {
+        let (meaning, key) = (self.names.meaning(prefix, key, &mut self.path), Ends::of(key));
+        let at = self.place(prefix, key);
+        self.recent[at] = [Recent { key, prefix, meaning }, self.recent[at][0]];
         meaning
     }
 

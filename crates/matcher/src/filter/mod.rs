@@ -141,7 +141,7 @@ impl Filter {
     }
 
     /// Roughly the most that [`matches`](Self::matches) has to do for this header, in the units of
-    /// [`Index::last_work`](crate::Index::last_work). Each predicate may read all of it.
+    /// [`Engine::last_work`](crate::Engine::last_work). Each predicate may read all of it.
     #[inline]
     pub fn work_on(&self, header: HeaderRef<'_>) -> usize {
         self.program().nodes.len() * (1 + header.as_bytes().len() / 256)

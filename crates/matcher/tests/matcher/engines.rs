@@ -102,7 +102,7 @@ fn the_index_agrees_with_a_scan_as_tables_fill_and_empty() {
 
 #[test]
 fn the_dag_agrees_with_a_scan_on_nested_ranges() {
-    churn(ContainmentDag::new(), 21, &[2_000, 50, 500, 0], ranges, point);
+    churn(ContainmentDag::new(), 21, &[20_000, 50, 2_000, 0], ranges, point);
 }
 
 #[test]
@@ -122,6 +122,58 @@ fn filters_too_large_to_multiply_out_still_match() {
         }
     };
     churn(Index::new(), 22, &[60, 5, 30, 0], large, point);
+    churn(ContainmentDag::new(), 23, &[30, 5, 0], large, point);
+}
+
+#[test]
+fn both_agree_with_a_scan_on_many_attributes_whose_values_lie_at_and_beside_a_few_limits() {
+    fn number(rng: &mut Rng) -> f64 {
+        let limit = rng.choice([-45.07, -1.0, 0.0, 0.1, 1.0 / 3.0, 45.07, 1e15_f64]).unwrap();
+        let beside = [limit, limit, limit.next_up(), limit.next_down(), limit * (1.0 + 3e-11)];
+        rng.choice(beside).unwrap()
+    }
+    let limits = |rng: &mut Rng| {
+        let mut test = || {
+            let op = rng.choice(["<", "<=", ">", ">="]).unwrap();
+            format!("a{} {op} {:e}", rng.u8(..7), number(rng))
+        };
+        let tests = [(); 7].map(|()| test());
+        tests[..rng.usize(1..=7)].join(" and ")
+    };
+    let values = |rng: &mut Rng| {
+        let mut header = Header::new();
+        for name in (0..7).map(|n| format!("a{n}")) {
+            match rng.u8(..30) {
+                0 => {}
+                1 => header
+                    .push_json(&name, &format!("[{:e},{:e}]", number(rng), number(rng)))
+                    .unwrap(),
+                _ => header.push(&name, number(rng)).unwrap(),
+            }
+        }
+        header
+    };
+    churn(Index::new(), 24, &[60, 3_000, 100, 600, 0], limits, values);
+    churn(ContainmentDag::new(), 25, &[60, 3_000, 100, 600, 0], limits, values);
+}
+
+#[test]
+fn the_dag_tries_nothing_below_a_filter_that_fails_whichever_came_first() {
+    let (mut dag, mut found) = (ContainmentDag::new(), Vec::new());
+    let mut work = |dag: &mut ContainmentDag| {
+        dag.matches(header(&[("x", (-1).into())]).view(), &mut found);
+        assert!(found.is_empty());
+        dag.last_work()
+    };
+    let narrow =
+        |dag: &mut ContainmentDag, n| dag.insert(&filter(&format!("x BETWEEN {n} AND {n}.5")));
+    (0..200).for_each(|n| _ = narrow(&mut dag, n));
+    assert!(work(&mut dag) > 190);
+    let broad = dag.insert(&filter("x >= 0"));
+    (200..400).for_each(|n| _ = narrow(&mut dag, n));
+    assert!(work(&mut dag) < 20);
+    dag.remove(broad);
+    assert!(work(&mut dag) > 390);
 }
 
 #[test]

@@ -59,21 +59,22 @@ fn ever_new_names_and_constants_leave_nothing_behind() {
 }
 
 #[test]
-fn one_survivor_does_not_keep_a_large_table() {
-    let mut index = Index::new();
-    let mut wave = |key: usize| {
-        let ids: Vec<_> =
-            (0..3000).map(|n| index.insert(&filter(&format!("k = {key} and x > {n}")))).collect();
-        ids[..2999].iter().for_each(|&id| assert!(index.remove(id)));
-        index.memory()
-    };
-    let first = wave(0);
-    let last = (1..=40).map(wave).fold(0, usize::max);
-    assert!(last - first < 40 * 1500, "{first} grew to {last}");
+fn one_survivor_does_not_keep_a_large_group() {
+    for mut engine in engines() {
+        let mut wave = |key: usize| {
+            let insert = |n| engine.insert(&filter(&format!("k = {key} and x > {}", n * 7 % 1000)));
+            let ids: Vec<_> = (0..1000).map(insert).collect();
+            ids[..999].iter().for_each(|&id| assert!(engine.remove(id)));
+            engine.memory()
+        };
+        let first = wave(0);
+        let last = (1..=40).map(wave).fold(0, usize::max);
+        assert!(last - first < 40 * 1500, "{first} grew to {last}");
+    }
 }
 
 #[test]
-fn no_filter_costs_the_index_more_than_two_megabytes() {
+fn no_filter_costs_an_engine_more_than_two_megabytes() {
     let list = |len| repeated(len, ",", |n| format!("'constant {n:04}'"));
     for text in [
         format!("s IN ({}) and x > 1 and y > 2", list(4000)),
@@ -83,10 +84,12 @@ fn no_filter_costs_the_index_more_than_two_megabytes() {
             repeated(5, " and ", |m| format!("(a{n}_{m} = 1 or b{n}_{m} = 1)"))
         }),
     ] {
-        let (mut index, filter) = (Index::new(), filter(&text));
-        for _ in 0..4 {
-            let peak = measure(|| _ = index.insert(&filter)).bytes_max;
-            assert!(peak < 2 << 20, "{peak} bytes for {text:.40}");
+        let filter = filter(&text);
+        for mut engine in engines() {
+            for _ in 0..4 {
+                let peak = measure(|| _ = engine.insert(&filter)).bytes_max;
+                assert!(peak < 2 << 20, "{peak} bytes for {text:.40}");
+            }
         }
     }
 }

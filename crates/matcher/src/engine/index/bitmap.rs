@@ -60,49 +60,53 @@ pub(super) fn slots(bitmap: &[u64]) -> impl Iterator<Item = u16> {
 /// still have bits and takes a few from each, with no branch that depends on them.
 #[derive(Default)]
 pub(super) struct Selector {
-    /// Words, and their positions in the bitmap.
-    pending: Vec<(u64, usize)>,
-    selected: Vec<FilterId>,
+    /// Words, their positions in the bitmap, and how many bits they have.
+    pending: Vec<(u64, u32, u32)>,
 }
 
 impl Selector {
-    const STEP: usize = 3;
+    const STEP: u32 = 6;
 
     #[inline(never)]
     pub fn select(
         &mut self,
         filters: &[[FilterId; 64]],
-        bitmap: impl Iterator<Item = u64>,
+        bitmap: &[u64],
         found: &mut Vec<FilterId>,
     ) {
-        if self.pending.len() < filters.len() {
-            self.pending.resize(filters.len(), (0, 0));
-            self.selected.resize(64 * filters.len() + Self::STEP, FilterId::from(0));
+        if self.pending.len() < bitmap.len() {
+            self.pending.resize(bitmap.len(), (0, 0, 0));
         }
-        let (pending, selected) = (&mut self.pending[..], &mut self.selected[..]);
-        let (mut waiting, mut len) = (0, 0);
-        for (at, word) in bitmap.enumerate() {
-            pending[waiting] = (word, at);
+        let pending = &mut self.pending[..];
+        let (mut waiting, mut len, mut total) = (0, found.len(), found.len());
+        for (at, &word) in (0..).zip(bitmap) {
+            pending[waiting] = (word, at, 0);
             waiting += usize::from(word != 0);
         }
+        for (word, _, count) in &mut pending[..waiting] {
+            *count = word.count_ones();
+            total += *count as usize;
+        }
+        found.resize(total + Self::STEP as usize, FilterId::from(0));
+        let selected = &mut found[..];
         while waiting > 0 {
             for turn in 0..mem::take(&mut waiting) {
-                let (mut word, at) = pending[turn];
-                let filters = &filters[at];
-                // What is written beyond `len` is overwritten or ignored.
-                for place in &mut selected[len..][..Self::STEP] {
-                    *place = filters[word.trailing_zeros() as usize % 64];
-                    len += usize::from(word != 0);
+                let (mut word, at, count) = pending[turn];
+                let filters = &filters[at as usize];
+                // What is written beyond `len` is overwritten or cut off.
+                for place in &mut selected[len..][..Self::STEP as usize] {
+                    *place = filters[(word | 1 << 63).trailing_zeros() as usize];
                     word &= word.wrapping_sub(1);
                 }
-                pending[waiting] = (word, at);
-                waiting += usize::from(word != 0);
+                len += count.min(Self::STEP) as usize;
+                pending[waiting] = (word, at, count.wrapping_sub(Self::STEP));
+                waiting += usize::from(count > Self::STEP);
             }
         }
-        found.extend_from_slice(&selected[..len]);
+        found.truncate(total);
     }
 
     pub fn heap_bytes(&self) -> usize {
-        vec_bytes(&self.pending) + vec_bytes(&self.selected)
+        vec_bytes(&self.pending)
     }
 }

@@ -4,12 +4,13 @@ use alloc::{vec, vec::Vec};
 use core::{array, mem};
 
 use super::bitmap::{self, Selector, ones};
-use super::column::{Column, Probe};
+use super::column::{Column, MAX_RANGES, Probe};
 use super::list::List;
-use super::range::{Axis, Range};
 use crate::FilterId;
+use crate::engine::group::{Candidate, Group};
 use crate::engine::heap::{prefetch, reserve, trim, vec_bytes};
 use crate::engine::message::Message;
+use crate::engine::range::{Axis, Range};
 
 /// The most clauses in a table. Larger tables match faster and are slower to change.
 const MAX_SLOTS: usize = 32_768;
@@ -17,10 +18,10 @@ const MAX_SLOTS: usize = 32_768;
 const MAX_LISTED: usize = 8192;
 
 /// How many columns' bitmaps are merged in one pass.
-const GROUP: usize = 4;
+const MERGED: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(in crate::engine) struct Table {
     /// For the axes that have many ranges, sorted.
     columns: Vec<Column>,
     /// The ranges on other axes.
@@ -35,43 +36,32 @@ pub(super) struct Table {
     column_bytes: usize,
 }
 
-/// A filter that the current message may match.
-#[derive(Clone, Copy)]
-pub(super) struct Candidate {
-    pub id: FilterId,
-    /// Whether one of its clauses is known to be satisfied.
-    pub passed: bool,
-}
-
 /// Work space for matching.
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(in crate::engine) struct Scratch {
     bitmaps: Vec<u64>,
-    probes: Vec<Option<Probe>>,
+    probes: Vec<Probe>,
     selector: Selector,
 }
 
-impl Scratch {
-    pub fn heap_bytes(&self) -> usize {
-        vec_bytes(&self.bitmaps) + vec_bytes(&self.probes) + self.selector.heap_bytes()
-    }
-}
+impl Group for Table {
+    type Scratch = Scratch;
 
-impl Table {
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.len
     }
 
-    /// Roughly how many steps a match takes, besides its candidates.
-    pub fn work(&self) -> usize {
-        (1 + self.columns.len()) * (1 + self.used.len() / 16) + self.list.len() / 4
+    fn is_full(&self) -> bool {
+        self.len == MAX_SLOTS
+            || self.list.len() >= MAX_LISTED
+            || self.len >= MAX_RANGES && self.columns.iter().any(|own| own.len() >= MAX_RANGES)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.len == MAX_SLOTS || self.list.len() >= MAX_LISTED
+    fn scratch_bytes(Scratch { bitmaps, probes, selector }: &Scratch) -> usize {
+        vec_bytes(bitmaps) + vec_bytes(probes) + selector.heap_bytes()
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         vec_bytes(&self.columns)
             + self.list.heap_bytes()
             + vec_bytes(&self.filters)
@@ -80,14 +70,7 @@ impl Table {
             + self.column_bytes
     }
 
-    /// The number of ranges at which an axis is worth a column. It loses it at half as many.
-    fn column_threshold(&self) -> usize {
-        32 + self.used.len() / 2
-    }
-
-    /// Adds a clause, with at most one range on each axis, to a table that is not full. `sure` says that
-    /// passing the ranges is enough to report the filter.
-    pub fn insert(&mut self, filter: FilterId, ranges: &[Range], sure: bool) -> u16 {
+    fn insert(&mut self, filter: FilterId, ranges: &[Range], sure: bool) -> u16 {
         if self.len == self.used.len() * 64 {
             let words = (self.used.len() + 1 + self.used.len() / 4).min(MAX_SLOTS / 64);
             for bitmap in [&mut self.used, &mut self.unsure] {
@@ -108,7 +91,7 @@ impl Table {
         let mut listed = Vec::new();
         for range in ranges {
             match self.column_for(range.axis) {
-                Ok(at) => self.toggle(at, slot, range),
+                Ok(at) => self.change(at, |column| column.insert(slot, range)),
                 Err(_) => listed.push(*range),
             }
         }
@@ -122,8 +105,7 @@ impl Table {
         slot
     }
 
-    /// Removes the clause that was inserted with these ranges.
-    pub fn remove(&mut self, slot: u16, ranges: &[Range]) {
+    fn remove(&mut self, slot: u16, ranges: &[Range]) {
         self.len -= 1;
         bitmap::toggle(&mut self.used, slot);
         if bitmap::contains(&self.unsure, slot) {
@@ -132,7 +114,7 @@ impl Table {
         self.list.remove(slot);
         for range in ranges {
             let Ok(at) = self.column_for(range.axis) else { continue };
-            self.toggle(at, slot, range);
+            self.change(at, |column| column.remove(slot, range));
             if self.columns[at].is_sparse() || self.columns[at].len() < self.column_threshold() / 2
             {
                 let column = self.columns.remove(at);
@@ -143,9 +125,7 @@ impl Table {
         }
     }
 
-    /// If most slots are free, closes the gaps and tells `moved` each filter's old and new slot, in
-    /// rising order. Otherwise one clause could keep a wide table alive.
-    pub fn compact(&mut self, mut moved: impl FnMut(FilterId, u16, u16)) {
+    fn compact(&mut self, mut moved: impl FnMut(FilterId, u16, u16)) {
         if self.len == 0 {
             *self = Self::default();
         }
@@ -166,6 +146,59 @@ impl Table {
             moved(filter, old, new);
         }
         self.rebuild(|slot| new_slots[usize::from(slot)]);
+    }
+
+    fn matches(
+        &self,
+        message: &Message<'_>,
+        is_sure: bool,
+        Scratch { bitmaps, probes, selector }: &mut Scratch,
+        found: &mut Vec<FilterId>,
+        candidates: &mut Vec<Candidate>,
+    ) -> usize {
+        // A small table is rarely in the cache, and is read from end to end.
+        prefetch(self.used.first().into_iter().chain(self.unsure.first()).copied());
+        prefetch(self.columns.iter().map(|column| column.axis.attribute.into()));
+        // Bitmaps grow in steps and fill from the start, so their last words are often unused.
+        let Some(last) = self.used.iter().rposition(|&word| word != 0) else { return 1 };
+        let words = last + 1;
+        if bitmaps.len() < 3 * words {
+            bitmaps.resize(3 * words, 0);
+        }
+        let (results, spare) = bitmaps[..3 * words].split_at_mut(2 * words);
+        results.fill(0);
+        let (failed, doubtful) = results.split_at_mut(words);
+        if !is_sure {
+            doubtful.fill(u64::MAX);
+        }
+        if !self.columns.is_empty() {
+            self.fail_in_columns(message, probes, [failed, doubtful, spare]);
+        }
+        self.list.fail(message, failed, doubtful);
+
+        let (used, unsure, passed) = (&self.used[..words], &self.unsure[..words], failed);
+        let mut any_unsure = 0;
+        for at in 0..words {
+            passed[at] = used[at] & !passed[at];
+            any_unsure |= passed[at] & (unsure[at] | doubtful[at]);
+        }
+        for at in 0..if any_unsure == 0 { 0 } else { words } {
+            let (unsure, filters) = (passed[at] & (unsure[at] | doubtful[at]), &self.filters[at]);
+            for bit in ones(unsure) {
+                candidates
+                    .push(Candidate { id: filters[bit], passed: doubtful[at] >> bit & 1 == 0 });
+            }
+            passed[at] &= !unsure;
+        }
+        selector.select(&self.filters, passed, found);
+        (1 + self.columns.len()) * (1 + self.used.len() / 16) + self.list.len() / 4
+    }
+}
+
+impl Table {
+    /// The number of ranges at which an axis is worth a column. It loses it at half as many.
+    fn column_threshold(&self) -> usize {
+        32 + self.used.len() / 2
     }
 
     /// Fits the columns to the length of the bitmaps. `renumber` must keep the order of slots.
@@ -195,72 +228,54 @@ impl Table {
         self.columns.binary_search_by_key(&axis, |column| column.axis)
     }
 
-    fn toggle(&mut self, at: usize, slot: u16, range: &Range) {
+    fn change(&mut self, at: usize, change: impl FnOnce(&mut Column)) {
         let column = &mut self.columns[at];
         self.column_bytes -= column.heap_bytes();
-        column.toggle(slot, range);
+        change(column);
         self.column_bytes += column.heap_bytes();
     }
 
-    /// Adds the filters of the clauses that `message` satisfies to `found`, or to `candidates` if they need
-    /// a closer look. All do unless the equality of the table's partition `is_sure` to hold.
-    pub fn matches(
+    /// Adds to `failed` the slots that fail in some column, and to `doubtful` those for which keys
+    /// cannot tell. Each step is made for all columns, so that their cache misses overlap.
+    #[inline]
+    fn fail_in_columns(
         &self,
         message: &Message<'_>,
-        is_sure: bool,
-        Scratch { bitmaps, probes, selector }: &mut Scratch,
-        found: &mut Vec<FilterId>,
-        candidates: &mut Vec<Candidate>,
+        probes: &mut Vec<Probe>,
+        [failed, doubtful, spare]: [&mut [u64]; 3],
     ) {
-        // Bitmaps grow in steps and fill from the start, so their last words are often unused.
-        let Some(last) = self.used.iter().rposition(|&word| word != 0) else { return };
-        let words = last + 1;
-        if bitmaps.len() < (2 + GROUP) * words {
-            bitmaps.resize((2 + GROUP) * words, 0);
-        }
-        let (results, group) = bitmaps.split_at_mut(2 * words);
-        let (failed, doubtful) = results.split_at_mut(words);
-        failed.fill(0);
-        doubtful.fill(if is_sure { 0 } else { u64::MAX });
-
-        // A small table is rarely in the cache, and is read from end to end.
-        let starts = self.filters.iter().take(4).flat_map(|filters| filters.iter().step_by(16));
-        prefetch(starts.map(|&id| u32::from(id).into()).chain([self.used[0], self.unsure[0]]));
+        let (keys, words) = (message.keys(), failed.len());
+        prefetch(self.columns.iter().map(Column::words_to_probe));
         probes.clear();
-        probes.extend(
-            self.columns.iter().map(|column| Some(column.probe(column.axis.key(message)?))),
-        );
-        let columns = self.columns.iter().zip(probes.iter().copied());
-        prefetch(columns.map(|(column, probe)| column.first_words(probe)));
-        for (columns, probes) in self.columns.chunks(GROUP).zip(probes.chunks(GROUP)) {
-            for ((column, &probe), failing) in
-                columns.iter().zip(probes).zip(group.chunks_mut(words))
-            {
-                let Axis { attribute, kind } = column.axis;
-                if probe.is_none() && column.axis.has_several(message) {
-                    column.failing_all(message.span(attribute, kind), failing, doubtful);
+        probes.extend(self.columns.iter().map(|column| column.probe(column.axis.key(keys))));
+        let probed = || self.columns.iter().zip(probes.iter());
+        prefetch(probed().map(|(column, probe)| column.words_at(probe)));
+        // A small table is rarely in the cache, and is read from end to end.
+        let lines = |ids: &[FilterId; 64]| ids[0].0 ^ ids[16].0 ^ ids[32].0 ^ ids[48].0;
+        prefetch(self.filters.iter().take(12).map(|ids| lines(ids).into()));
+        if message.has_several && self.columns.iter().any(|own| own.axis.has_several(keys)) {
+            for (column, probe) in probed() {
+                if column.axis.has_several(keys) {
+                    let Axis { attribute, kind } = column.axis;
+                    column.fail_all(message.span(attribute, kind), spare, doubtful);
                 } else {
-                    column.failing(probe, failing, doubtful);
+                    spare.copy_from_slice(column.failing_in_block(probe, words));
+                    column.fail_at_ends(probe, failed, doubtful);
                 }
+                failed.iter_mut().zip(&*spare).for_each(|(failed, more)| *failed |= more);
             }
-            // A short group repeats its last bitmap.
-            let [a, b, c, d]: [_; GROUP] =
-                array::from_fn(|at| &group[at.min(columns.len() - 1) * words..][..words]);
+            return;
+        }
+        for (columns, probes) in self.columns.chunks(MERGED).zip(probes.chunks(MERGED)) {
+            // A short chunk repeats its last bitmap.
+            let [a, b, c, d]: [_; MERGED] = array::from_fn(|at| {
+                let at = at.min(columns.len() - 1);
+                columns[at].failing_in_block(&probes[at], words)
+            });
             for (at, failed) in failed[..words].iter_mut().enumerate() {
                 *failed |= a[at] | b[at] | c[at] | d[at];
             }
         }
-        self.list.fail(message, failed, doubtful);
-
-        let states = self.used.iter().zip(&self.unsure).zip(failed.iter_mut().zip(&*doubtful));
-        for (((used, unsure), (failed, doubtful)), filters) in states.zip(&self.filters) {
-            let alive = used & !*failed;
-            let unsure = alive & (unsure | doubtful);
-            for bit in ones(unsure) {
-                candidates.push(Candidate { id: filters[bit], passed: doubtful >> bit & 1 == 0 });
-            }
-            *failed = !alive | unsure;
-        }
-        selector.select(&self.filters, failed.iter().map(|failed| !failed), found);
+        probed().for_each(|(column, probe)| column.fail_at_ends(probe, failed, doubtful));
     }
 }

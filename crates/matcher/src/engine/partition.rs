@@ -1,23 +1,23 @@
-//! Groups clauses by an equality that they share, so that a message visits only the groups it can match.
+//! Sorts clauses by an equality that they share, so that a message visits only those that it can match.
 
 use alloc::collections::{BTreeMap, btree_map::Entry};
 use alloc::vec::Vec;
 
+use super::group::Group;
+use super::heap::{Slab, map_bytes, reserve, trim, vec_bytes};
+use super::id_map::{IdMap, Key};
+use super::interface::FilterId;
+use super::interner::Interner;
+use super::message::Message;
 use super::plan::{Clause, Lookup};
 use super::range::Range;
-use super::table::Table;
-use crate::FilterId;
-use crate::engine::heap::{Slab, map_bytes, reserve, trim, vec_bytes};
-use crate::engine::id_map::{IdMap, Key};
-use crate::engine::interner::Interner;
-use crate::engine::message::Message;
 use crate::filter::topic::Shape;
 use crate::name::SPREAD;
 use crate::scalar::Scalar;
 
 #[derive(Default)]
-pub(super) struct Partitions {
-    partitions: Slab<Partition>,
+pub(super) struct Partitions<G> {
+    partitions: Slab<Partition<G>>,
     by_equality: IdMap<Equality>,
     /// The partition of the clauses that have no equality.
     rest: Option<u32>,
@@ -26,23 +26,23 @@ pub(super) struct Partitions {
     /// For each attribute and shape: how many partitions have a pattern of topics like that.
     shapes: BTreeMap<(u32, Shape), u32>,
     long_texts: Interner,
-    table_bytes: usize,
+    group_bytes: usize,
 }
 
-pub(super) struct Partition {
+pub(super) struct Partition<G> {
     equality: Option<Equality>,
     /// Filters that are simply evaluated. Many equalities belong to one or two filters, for which a
-    /// table would be a waste.
+    /// group would be a waste.
     pub loose: [Option<FilterId>; 2],
-    pub tables: Vec<Table>,
+    pub groups: Vec<G>,
 }
 
 /// Where a clause is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
     partition: u32,
-    /// `LOOSE`, or a position in `tables`.
-    table: u16,
+    /// `LOOSE`, or a position in `groups`.
+    group: u16,
     slot: u16,
 }
 
@@ -110,26 +110,30 @@ impl Key for Equality {
     }
 }
 
-impl Partition {
+impl<G: Group> Partition<G> {
     fn len(&self) -> usize {
-        self.loose.iter().flatten().count() + self.tables.iter().map(Table::len).sum::<usize>()
+        self.loose.iter().flatten().count() + self.groups.iter().map(G::len).sum::<usize>()
     }
 }
 
-impl Partitions {
+impl<G: Group> Partitions<G> {
     pub fn heap_bytes(&self) -> usize {
         self.partitions.heap_bytes()
             + self.by_equality.heap_bytes()
             + vec_bytes(&self.counts)
             + map_bytes(&self.shapes)
             + self.long_texts.heap_bytes()
-            + self.table_bytes
+            + self.group_bytes
     }
 
     /// Gives `visitor` the partitions in which a message may satisfy a clause, and whether their
     /// equality is sure to hold. Returns the number of lookups beyond one for each attribute.
     #[inline]
-    pub fn visit(&self, message: &Message<'_>, mut visitor: impl FnMut(&Partition, bool)) -> usize {
+    pub fn visit(
+        &self,
+        message: &Message<'_>,
+        mut visitor: impl FnMut(&Partition<G>, bool),
+    ) -> usize {
         let mut visit = |id: Option<u32>, is_sure| {
             if let Some(partition) = id.and_then(|id| self.partitions.get(id)) {
                 visitor(partition, is_sure);
@@ -175,7 +179,7 @@ impl Partitions {
             Equality::new(attribute, value, |text| Some(self.long_texts.acquire(text)))
         });
         let id =
-            self.partitions.insert(Partition { equality, loose: [None; 2], tables: Vec::new() });
+            self.partitions.insert(Partition { equality, loose: [None; 2], groups: Vec::new() });
         match equality {
             Some(equality) => {
                 self.by_equality
@@ -218,62 +222,62 @@ impl Partitions {
         let crowd = |id: Option<u32>| id.and_then(|id| self.partitions.get(id)).map(Partition::len);
         let (id, key) = options.min_by_key(|&(id, _)| crowd(id)).unwrap_or((self.rest, None));
         let id = id.unwrap_or_else(|| self.open(key));
-        let Partition { equality, loose, tables } = self.partitions.get_mut(id)?;
+        let Partition { equality, loose, groups } = self.partitions.get_mut(id)?;
         if let Some((slot, free)) = (0..).zip(loose).find(|(_, place)| place.is_none()) {
             *free = Some(filter);
-            return Some(Place { partition: id, table: LOOSE, slot });
+            return Some(Place { partition: id, group: LOOSE, slot });
         }
-        let at = tables.iter().position(|table| !table.is_full()).unwrap_or_else(|| {
-            self.table_bytes -= vec_bytes(tables);
-            reserve(tables, 1);
-            self.table_bytes += vec_bytes(tables);
-            tables.push(Table::default());
-            tables.len() - 1
+        let at = groups.iter().position(|group| !group.is_full()).unwrap_or_else(|| {
+            self.group_bytes -= vec_bytes(groups);
+            reserve(groups, 1);
+            self.group_bytes += vec_bytes(groups);
+            groups.push(G::default());
+            groups.len() - 1
         });
         let ranges = open_ranges(clause, *equality, &self.long_texts);
-        let table = tables.get_mut(at)?;
-        self.table_bytes -= table.heap_bytes();
-        let slot = table.insert(filter, &ranges, sure);
-        self.table_bytes += table.heap_bytes();
-        Some(Place { partition: id, table: at as u16, slot })
+        let group = groups.get_mut(at)?;
+        self.group_bytes -= group.heap_bytes();
+        let slot = group.insert(filter, &ranges, sure);
+        self.group_bytes += group.heap_bytes();
+        Some(Place { partition: id, group: at as u16, slot })
     }
 
     /// Removes the clause at `place`. Others stay where they are until `tidy` is called.
     pub fn remove(&mut self, place: Place, clause: Clause<'_>) {
-        let Some(Partition { equality, loose, tables }) = self.partitions.get_mut(place.partition)
+        let Some(Partition { equality, loose, groups }) = self.partitions.get_mut(place.partition)
         else {
             return;
         };
-        if place.table == LOOSE {
+        if place.group == LOOSE {
             loose[usize::from(place.slot)] = None;
-        } else if let Some(table) = tables.get_mut(usize::from(place.table)) {
+        } else if let Some(group) = groups.get_mut(usize::from(place.group)) {
             let ranges = open_ranges(clause, *equality, &self.long_texts);
-            self.table_bytes -= table.heap_bytes();
-            table.remove(place.slot, &ranges);
-            self.table_bytes += table.heap_bytes();
+            self.group_bytes -= group.heap_bytes();
+            group.remove(place.slot, &ranges);
+            self.group_bytes += group.heap_bytes();
         }
     }
 
     /// Gives back the room that a removal at `place` left. `moved` learns of each clause's old and new
     /// place.
     pub fn tidy(&mut self, place: Place, mut moved: impl FnMut(FilterId, Place, Place)) {
-        let Some(Partition { loose, tables, .. }) = self.partitions.get_mut(place.partition) else {
+        let Some(Partition { loose, groups, .. }) = self.partitions.get_mut(place.partition) else {
             return;
         };
-        if let Some(table) = tables.get_mut(usize::from(place.table)) {
-            self.table_bytes -= table.heap_bytes();
-            table.compact(|id, old, new| {
+        if let Some(group) = groups.get_mut(usize::from(place.group)) {
+            self.group_bytes -= group.heap_bytes();
+            group.compact(|id, old, new| {
                 moved(id, Place { slot: old, ..place }, Place { slot: new, ..place })
             });
-            self.table_bytes += table.heap_bytes();
+            self.group_bytes += group.heap_bytes();
         }
-        self.table_bytes -= vec_bytes(tables);
-        while let Some(table) = tables.pop_if(|table| table.len() == 0) {
-            self.table_bytes -= table.heap_bytes();
+        self.group_bytes -= vec_bytes(groups);
+        while let Some(group) = groups.pop_if(|group| group.len() == 0) {
+            self.group_bytes -= group.heap_bytes();
         }
-        trim(tables);
-        self.table_bytes += vec_bytes(tables);
-        if tables.is_empty() && loose.iter().all(Option::is_none) {
+        trim(groups);
+        self.group_bytes += vec_bytes(groups);
+        if groups.is_empty() && loose.iter().all(Option::is_none) {
             self.close(place.partition);
         }
     }
