@@ -12,7 +12,7 @@ use cloister_cli::{
 };
 use cloister_host::Sandbox;
 use cloister_pubsub::{
-    PUBLISHER, Router, SUBSCRIBER,
+    MATCHER, PUBLISHER, Router, SUBSCRIBER,
     replay::{FilterFile, replay},
     tables::Tables,
 };
@@ -31,6 +31,9 @@ pub struct Args {
     /// The tables to publish; `-` is stdin
     #[arg(value_name = "EVENTS", required = true)]
     events: Vec<PathBuf>,
+    /// The engine of the router that it starts; `index` by default
+    #[arg(long, value_parser = ["index", "dag"])]
+    matcher: Option<String>,
     #[command(flatten)]
     profile: ProfileFlags,
     #[command(flatten)]
@@ -46,19 +49,26 @@ pub async fn run(args: Args, dir: &Path) -> anyhow::Result<()> {
     {
         usage("only one input can be `-`");
     }
+    let has_router = args.profile.profile.is_some() || args.profile.address.is_some();
+    if has_router && args.matcher.is_some() {
+        usage(
+            "--matcher is only for a router that `replay` starts; a running one has the setting `pubsub.matcher`",
+        );
+    }
     let filters = FilterFile::read(&args.filters)?;
     let events = Tables { paths: args.events, options: args.input.options(), ..Tables::default() };
     events.check()?;
 
     let mut stop = Stop::catch()?;
     let sandbox;
-    let (publisher, subscribers) = if args.profile.profile.is_some()
-        || args.profile.address.is_some()
-    {
+    let (publisher, subscribers) = if has_router {
         let profile = args.profile.load(SYSTEM)?;
         (profile.clone(), vec![profile])
     } else {
-        sandbox = Sandbox::start::<Router>(args.backend.options(dir)?)?;
+        let mut options = args.backend.options(dir)?;
+        let mut init = Sandbox::init_for(SYSTEM, &mut options)?;
+        init.systems[0].settings.set(MATCHER, args.matcher.as_deref());
+        sandbox = Sandbox::start_with::<Router>(&init, options, |_| Ok(()))?;
         let subscriber = |number| sandbox.grant(&format!("reader{number}"), &[SUBSCRIBER], None);
         let subscribers = (0..filters.names_needed()).map(subscriber).collect::<Result<_, _>>()?;
         (sandbox.grant("feed", &[PUBLISHER], None)?, subscribers)

@@ -198,6 +198,11 @@ fn replay_counts_every_filter_line_and_warns_of_unknown_attributes() {
         stderr.contains("line 5: no column is called \"price\"") && stderr.lines().count() == 1,
         "{stderr}"
     );
+    let by_dag = format!("{replay} --matcher dag");
+    assert_eq!(user.run(&by_dag), "line,matches\n2,2\n4,4\n5,0\n6,2\n7,1\n");
+    let output = user.command(&format!("{by_dag} --profile alice.profile")).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("the setting `pubsub.matcher`"));
 
     user.write("filters", "symbol = 'HAL' and close < '50'\nclose > 99\n");
     let stderr = String::from_utf8(user.command(&replay).output().unwrap().stderr).unwrap();
@@ -409,9 +414,12 @@ fn agrees_with_sqlite(user: &Party, files: &str, load: &str, filters: &[String])
     );
     let expected =
         succeeded(user.program("sqlite3", "-bail :memory: '.read counts.sql'").output().unwrap());
-    let replayed = user.run(&format!("pubsub replay --filters filters {files}{}", backend_flags()));
-    assert_eq!(replayed, format!("line,matches\n{}", expected.replace('\r', "")));
-    assert!(replayed.lines().filter(|line| !line.ends_with(",0")).count() > filters.len() / 2);
+    for matcher in ["index", "dag"] {
+        let flags = format!("--matcher {matcher}{}", backend_flags());
+        let replayed = user.run(&format!("pubsub replay --filters filters {files} {flags}"));
+        assert_eq!(replayed, format!("line,matches\n{}", expected.replace('\r', "")));
+        assert!(replayed.lines().filter(|line| !line.ends_with(",0")).count() > filters.len() / 2);
+    }
 }
 
 #[test]

@@ -36,8 +36,12 @@ pub fn publication(
 
 impl Rig {
     pub fn new(percent_per_name: &str) -> Self {
+        Self::with(&[("percent-per-name", percent_per_name)])
+    }
+
+    fn with(settings: &[(&str, &str)]) -> Self {
         let mut site = Site::new::<Router>();
-        site.configuration.settings = Settings::from_iter([("percent-per-name", percent_per_name)]);
+        site.configuration.settings = settings.iter().copied().collect();
         Self { host: site.serve(Disk::default()), site }
     }
 
@@ -170,6 +174,24 @@ fn a_name_gets_its_share_of_subscriptions_and_memory_and_others_go_on() {
     assert!(count > 0 && refusal.message().contains("may have 6 MiB of filters"), "{refusal}");
     assert!(rig.host.heap - before < 8 << 20, "{}", rig.host.heap - before);
     assert!(Router::new(&Settings::from_iter([("percent-per-name", "0")])).is_err());
+}
+
+#[test]
+fn a_router_with_the_dag_delivers_the_same_and_keeps_a_name_within_its_share() {
+    let mut rig = Rig::with(&[("percent-per-name", "1"), ("matcher", "dag")]);
+    for (inbox, filter) in [("a", "n > 1"), ("b", "n < 2"), ("c", "n > 2"), ("d", "n > 3")] {
+        let client = rig.subscribe(inbox, filter);
+        rig.leave(client);
+    }
+    rig.publish(0..5, 1);
+    rig.restart();
+    assert_eq!(rig.drain("c"), [Got::N(3), Got::N(4)]);
+    let before = rig.host.heap;
+    let (count, refusal) = rig.fill("bob", 10, long_list);
+    assert!(count > 0 && refusal.message().contains("may have 6 MiB of filters"), "{refusal}");
+    assert!(rig.host.heap - before < 8 << 20, "{}", rig.host.heap - before);
+    let refusal = Router::new(&Settings::from_iter([("matcher", "scan")])).err().unwrap();
+    assert!(refusal.message().contains("`index` or `dag`"), "{refusal}");
 }
 
 #[test]

@@ -59,6 +59,7 @@ pub use cloister_matcher::{
 pub use cloister_pubsub_enclave::{
     Router, limits,
     protocol::{GapCause, PUBLISHER, SUBSCRIBER},
+    settings::MATCHER,
 };
 pub use error::Error;
 pub use hosting::system;

@@ -3,11 +3,11 @@
 //! A filter is never evaluated on a message outside its scope. Otherwise a subscriber could tell
 //! from the router's speed whether a costly filter had matched what it may not receive.
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, string::String, vec::Vec};
 
-use cloister_matcher::{Engine, Filter, FilterId, HeaderRef, Index};
+use cloister_matcher::{ContainmentDag, Engine, Filter, FilterId, HeaderRef, Index};
 
-use crate::scope::Scope;
+use crate::{scope::Scope, settings::Matcher};
 
 /// An audience before it has filters, with its scope and the work space that its index makes.
 const AUDIENCE_BYTES: usize = 16 << 10;
@@ -25,7 +25,8 @@ pub struct Audiences {
     /// Finds the audiences of a message. Its ids are their places in `audiences`.
     scopes: Index,
     audiences: Vec<Option<Audience>>,
-    by_scope: BTreeMap<Option<String>, AudienceId>,
+    /// When the setting changes, those who join get new audiences, and the old ones end as they empty.
+    by_scope: BTreeMap<(Option<String>, Matcher), AudienceId>,
     bytes: usize,
     reached: Vec<FilterId>,
     found: Vec<FilterId>,
@@ -34,7 +35,8 @@ pub struct Audiences {
 struct Audience {
     scope: Scope,
     inboxes: usize,
-    index: Index,
+    matcher: Matcher,
+    index: Box<dyn Engine + Send + Sync>,
     /// For each filter of the index, its listener and its subscription.
     targets: Vec<(ListenerId, u32)>,
     /// What it counts for in the whole.
@@ -47,17 +49,26 @@ impl Audiences {
     }
 
     /// `None` for a scope that allows nothing.
-    pub fn join(&mut self, scope: Scope) -> Option<AudienceId> {
-        let text = scope.text();
-        let id = match self.by_scope.get(&text) {
+    pub fn join(&mut self, scope: Scope, matcher: Matcher) -> Option<AudienceId> {
+        let key = (scope.text(), matcher);
+        let id = match self.by_scope.get(&key) {
             Some(id) => *id,
             None => {
                 let place = self.scopes.insert(&scope.filter()?);
                 self.audiences.resize_with(self.audiences.len().max(place.index() + 1), || None);
-                let (index, targets) = (Index::new(), Vec::new());
-                self.audiences[place.index()] =
-                    Some(Audience { scope, inboxes: 0, index, targets, bytes: 0 });
-                *self.by_scope.entry(text).or_insert(AudienceId(place))
+                let index: Box<dyn Engine + Send + Sync> = match matcher {
+                    Matcher::Index => Box::new(Index::new()),
+                    Matcher::Dag => Box::new(ContainmentDag::new()),
+                };
+                self.audiences[place.index()] = Some(Audience {
+                    scope,
+                    inboxes: 0,
+                    matcher,
+                    index,
+                    targets: Vec::new(),
+                    bytes: 0,
+                });
+                *self.by_scope.entry(key).or_insert(AudienceId(place))
             }
         };
         self.change(id, |audience| audience.inboxes += 1).map(|()| id)
@@ -70,7 +81,7 @@ impl Audiences {
             self.audiences[id.0.index()].take_if(|audience| audience.inboxes == 0)
         {
             self.bytes -= audience.bytes;
-            self.by_scope.remove(&audience.scope.text());
+            self.by_scope.remove(&(audience.scope.text(), audience.matcher));
             self.scopes.remove(id.0);
         }
     }
@@ -119,7 +130,7 @@ impl Audiences {
         mut matched: impl FnMut(ListenerId, u32),
     ) -> usize {
         // Most routers have no subscriber with a scope.
-        if let (1, Some((None, id))) = (self.by_scope.len(), self.by_scope.first_key_value()) {
+        if let (1, Some(((None, _), id))) = (self.by_scope.len(), self.by_scope.first_key_value()) {
             return self.matches_within(*id, header, matched);
         }
         self.scopes.matches(header, &mut self.reached);
@@ -160,9 +171,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn listeners_from_before_and_after_a_change_of_matcher_get_their_matches_each_by_its_own() {
+        let (mut audiences, header) = (Audiences::default(), Header::new().with("x", 1).unwrap());
+        let [old, new] = [(0, Matcher::Index), (1, Matcher::Dag)].map(|(listener, matcher)| {
+            let audience = audiences.join(Scope::Everything, matcher).unwrap();
+            // None covers another, so the DAG has to try them all.
+            for n in 0..1000 {
+                audiences.insert(
+                    audience,
+                    &format!("x BETWEEN {n} AND {n}.5").parse().unwrap(),
+                    (listener, n),
+                );
+            }
+            audience
+        });
+        let mut matched = Vec::new();
+        audiences.matches(header.view(), |listener, id| matched.push((listener, id)));
+        matched.sort_unstable();
+        assert_eq!(matched, [(0, 1), (1, 1)]);
+        let work = [old, new].map(|id| audiences.matches_within(id, header.view(), |_, _| ()));
+        assert!(work[0] < 100 && work[1] > 900, "{work:?}");
+
+        [old, new].into_iter().for_each(|audience| audiences.leave(audience));
+        assert_eq!((audiences.bytes, audiences.by_scope.len()), (0, 0));
+    }
+
+    #[test]
     fn a_message_outside_the_scope_takes_the_same_work_whatever_the_filters_would_say() {
         let (mut audiences, text) = (Audiences::default(), "symbol = 'HAL'");
-        let audience = audiences.join(Scope::Within(text.parse().unwrap(), text.into())).unwrap();
+        let scope = Scope::Within(text.parse().unwrap(), text.into());
+        let audience = audiences.join(scope, Matcher::Index).unwrap();
         let insert = |id| {
             let filter = format!("close > 150 and symbol like '%{id}%'").parse().unwrap();
             audiences.insert(audience, &filter, (0, id)).unwrap()

@@ -23,6 +23,7 @@ use crate::{
     queue::{Queue, QueueMemory},
     registry::FirstGrant,
     scope::Scope,
+    settings::Matcher,
 };
 
 /// The filters that one poll puts in the index, by their memory, and those that it takes out.
@@ -35,6 +36,8 @@ pub struct Listeners {
     free: Vec<ListenerId>,
     by_call: BTreeMap<Call, ListenerId>,
     audiences: Audiences,
+    /// For the listeners that are added from now on.
+    pub matcher: Matcher,
     /// Listeners whose filters are not all in the index yet.
     pub arriving: VecDeque<ListenerId>,
     /// Listeners that have left, and whose filters are still in the index. Their ids are not free.
@@ -153,7 +156,7 @@ impl Listeners {
 
     /// `None` for a scope that allows nothing. Its filters go into the index bit by bit.
     pub fn add(&mut self, slot: Slot, consumer: Consumer, scope: Scope) -> Option<ListenerId> {
-        let audience = self.audiences.join(scope)?;
+        let audience = self.audiences.join(scope, self.matcher)?;
         let id = self.free.pop().unwrap_or_else(|| {
             self.all.push(None);
             self.all.len() as ListenerId - 1

@@ -31,6 +31,7 @@ impl Service for Router {
     fn new(settings: &Settings) -> Result<Self, Refusal> {
         let mut router = Self::default();
         router.log.settings = RouterSettings::parse(settings)?;
+        router.listeners.matcher = router.log.settings.matcher;
         Ok(router)
     }
 
@@ -40,6 +41,7 @@ impl Service for Router {
     }
 
     fn reconfigure(&mut self, fresh: Self) {
+        self.listeners.matcher = fresh.listeners.matcher;
         self.log.reconfigure(fresh.log.settings);
     }
 

@@ -13,6 +13,8 @@ pub const SHARE: &str = "percent-per-name";
 pub const RETENTION: &str = "retention";
 /// How much the log keeps.
 pub const RETENTION_SIZE: &str = "retention-size";
+/// The engine that matches messages against filters.
+pub const MATCHER: &str = "matcher";
 
 const DAY: u64 = 86_400;
 const SECONDS: [(&str, u64); 6] =
@@ -42,18 +44,37 @@ pub struct RouterSettings {
     pub retention_bytes: u64,
     /// Its number, if it is part of a cluster.
     pub router: Option<u8>,
+    /// See [`MATCHER`].
+    pub matcher: Matcher,
+}
+
+/// The values of [`MATCHER`]. All give the same matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Matcher {
+    /// `index`: [`cloister_matcher::Index`].
+    #[default]
+    Index,
+    /// `dag`: [`cloister_matcher::ContainmentDag`].
+    Dag,
 }
 
 impl Default for RouterSettings {
     fn default() -> Self {
-        Self { share: 25, retention_seconds: 7 * DAY, retention_bytes: 10 << 30, router: None }
+        Self {
+            share: 25,
+            retention_seconds: 7 * DAY,
+            retention_bytes: 10 << 30,
+            router: None,
+            matcher: Matcher::default(),
+        }
     }
 }
 
 impl RouterSettings {
     /// Refuses an unknown setting or a bad value.
     pub fn parse(settings: &Settings) -> Result<Self, Refusal> {
-        settings.refuse_unknown("pubsub", &[SHARE, RETENTION, RETENTION_SIZE, ROUTER])?;
+        settings.refuse_unknown("pubsub", &[SHARE, RETENTION, RETENTION_SIZE, MATCHER, ROUTER])?;
         let read = |name, parse: fn(&str) -> Option<u64>, wanted: &str| {
             let refusal = || Refusal::invalid(format!("`{name}` must be {wanted}"));
             settings.get(name).map(|value| parse(value).ok_or_else(refusal)).transpose()
@@ -63,6 +84,13 @@ impl RouterSettings {
             |text: &str| (1..=MAX_ROUTERS as u64).find(|number| format!("{number}") == text);
         let time = "a whole number above 0 and s, m, h, d, w or y, such as 7d";
         let size = "a whole number above 0 and a unit, such as 500MB or 10GiB";
+        let matcher = match settings.get(MATCHER) {
+            None | Some("index") => Matcher::Index,
+            Some("dag") => Matcher::Dag,
+            Some(_) => {
+                return Err(Refusal::invalid(format!("`{MATCHER}` must be `index` or `dag`")));
+            }
+        };
         let default = Self::default();
         Ok(Self {
             share: read(SHARE, percent, "a whole number from 1 to 100")?
@@ -73,6 +101,7 @@ impl RouterSettings {
                 .unwrap_or(default.retention_bytes),
             router: read(ROUTER, router, &format!("from 1 to {MAX_ROUTERS}"))?
                 .map(|number| number as u8),
+            matcher,
         })
     }
 
