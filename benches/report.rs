@@ -7,6 +7,8 @@
 mod record;
 #[path = "report/running.rs"]
 mod running;
+#[path = "report/timing.rs"]
+mod timing;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,7 +16,10 @@ use std::time::{Duration, Instant};
 use cloister_host::{Backend, ServerOptions};
 use running::record;
 #[allow(unused_imports, reason = "each benchmark uses a part")]
-pub use running::{block_on, progress, run};
+pub use {
+    running::{block_on, progress, run, run_with_criterion},
+    timing::{cycle, measure},
+};
 
 /// Whether `CLOISTER_BENCH=full` asks for the long sizes. A section that never asks has one size.
 pub fn is_full() -> bool {
@@ -182,8 +187,11 @@ impl Table {
         self.0.push(cells);
     }
 
-    /// Prints and records it.
+    /// Prints and records it, unless criterion has left out a measurement of the section.
     pub fn print(&self, title: &str) {
+        if running::is_incomplete() {
+            return;
+        }
         self.show(title);
         record().blocks.push(record::Block::Table { title: title.into(), rows: self.0.clone() });
     }

@@ -18,13 +18,8 @@ mod wire;
 mod workload;
 
 fn main() {
-    let sections = [
-        "overhead",
-        "workloads",
-        "baselines",
-        "a-tree",
-        "scale",
-        "paths",
+    let timed = ["overhead", "workloads", "baselines", "a-tree", "scale", "paths"];
+    let others = [
         "sockets",
         "backlog",
         "latency",
@@ -33,9 +28,9 @@ fn main() {
         "mqtt-subscriptions",
         "mqtt-latency",
     ];
-    report::run(&sections, |section, targets| match section {
+    report::run_with_criterion(&timed, &others, |section, targets| match section {
         "overhead" => matching::overhead(),
-        "workloads" => matching::workloads(&quotes::load()),
+        "workloads" => matching::workloads(&quotes::load(), targets),
         "baselines" => matching::baselines(&quotes::load(), targets),
         "a-tree" => matching::a_tree(&quotes::load(), targets),
         "scale" => matching::scale(&quotes::load(), targets),

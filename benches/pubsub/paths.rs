@@ -1,12 +1,13 @@
 //! What a path costs the index, beside a flat name for the same value.
 
+use std::cell::LazyCell;
 use std::hint::black_box;
 use std::time::Duration;
 
 use cloister_matcher::{Engine, FilterId, Header, HeaderRef, Index};
 use fastrand::Rng;
 
-use crate::report::{self, Table, Targets, count, figure, seconds_each, time};
+use crate::report::{self, Table, Targets, count, figure, time};
 
 /// A message's JSON, and the names of its device, temperature and load. `D`, `T` and `L` are values.
 const LAYOUTS: [(&str, [&str; 3]); 3] = [
@@ -62,11 +63,10 @@ impl Trial {
         self.headers.iter().map(matches).collect()
     }
 
-    fn time(&mut self) -> f64 {
-        let mut found = Vec::new();
-        seconds_each(&self.headers, Duration::from_millis(100), |header| {
-            self.index
-                .matches(HeaderRef::parse(header.as_bytes()).expect("a valid header"), &mut found);
+    fn routine(&mut self) -> impl FnMut(u64) -> Duration {
+        let (Self { index, headers }, mut found) = (self, Vec::new());
+        report::cycle(headers, move |header: &Header| {
+            index.matches(HeaderRef::parse(header.as_bytes()).expect("a valid header"), &mut found);
             black_box(&found);
         })
     }
@@ -78,21 +78,20 @@ pub fn run(targets: &mut Targets) {
     let mut table =
         Table::new(&["filters", "mean matches", "flat names", "paths of two", "paths of three"]);
     for filters in [1, 1_000, 100_000] {
-        let mut trials = LAYOUTS.map(|layout| Trial::new(layout, filters));
-        let [flat, two, three] = trials.each_mut().map(Trial::all_matches);
-        assert!(flat == two && flat == three, "the layouts have different matches");
-        // They take turns, so that a slow spell of the machine does not fall on one alone.
-        let mut times = [f64::MAX; 3];
-        for _ in 0..7 {
-            times
-                .iter_mut()
-                .zip(&mut trials)
-                .for_each(|(best, trial)| *best = best.min(trial.time()));
-        }
-        let mean = flat.iter().map(Vec::len).sum::<usize>() as f64 / flat.len() as f64;
+        let mut prepared = LazyCell::new(|| {
+            let mut trials = LAYOUTS.map(|layout| Trial::new(layout, filters));
+            let [flat, two, three] = trials.each_mut().map(Trial::all_matches);
+            assert!(flat == two && flat == three, "the layouts have different matches");
+            (trials, flat.iter().map(Vec::len).sum::<usize>() as f64 / flat.len() as f64)
+        });
+        let times = [(0, "flat"), (1, "two"), (2, "three")].map(|(at, layout)| {
+            report::measure(&format!("{filters}/{layout}"), || prepared.0[at].routine())
+        });
+        let [Some(flat), Some(two), Some(three)] = times else { continue };
+        let (times, mean) = ([flat, two, three], prepared.1);
         table.row([count(filters), figure(mean)].into_iter().chain(times.map(time)));
         let what = format!("paths over flat names, {} in the index", count(filters));
-        targets.at_most(&what, 1.5, times[1].max(times[2]) / times[0]);
+        targets.at_most(&what, 1.5, two.max(three) / flat);
     }
     table.print("Time to check and match one message of six values");
 }

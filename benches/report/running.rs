@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 use std::{env, fs, process};
@@ -9,19 +10,47 @@ use std::{env, fs, process};
 use super::Targets;
 use super::record::{Backend, Record, Size, VERSION};
 
-const BENCH: &str = env!("CARGO_CRATE_NAME");
+pub(super) const BENCH: &str = env!("CARGO_CRATE_NAME");
+
+/// Criterion's flags that are followed by a value.
+const VALUED_FLAGS: &str = "-b --baseline --baseline-lenient -c --color --confidence-level --format \
+    --load-baseline --measurement-time --noise-threshold --nresamples --output-format \
+    --plotting-backend --profile-time --sample-size -s --save-baseline --significance-level \
+    --warm-up-time";
+
+/// Whether criterion has left out a measurement of the section that is running.
+static IS_INCOMPLETE: AtomicBool = AtomicBool::new(false);
 
 /// Runs those of `sections` that the command line names, or all if it names none or the benchmark.
 /// One that panics is not recorded, and fails the benchmark once the others have run.
-pub fn run(sections: &[&'static str], mut work: impl FnMut(&'static str, &mut Targets)) {
+pub fn run(sections: &[&'static str], work: impl FnMut(&'static str, &mut Targets)) {
+    run_with_criterion(&[], sections, work);
+}
+
+/// The same where the sections `timed` use [`measure`](super::measure). A name that is no section is
+/// then criterion's filter for those.
+pub fn run_with_criterion(
+    timed: &[&'static str],
+    others: &[&'static str],
+    mut work: impl FnMut(&'static str, &mut Targets),
+) {
     is_full();
+    let (names, flags) = arguments();
+    if !timed.is_empty() && names.len() > 1 && !flags.iter().any(|flag| flag == "--list") {
+        run_each_alone(&names, &flags);
+    }
     let (mut all, mut failed) = (Targets::default(), Vec::new());
-    for section in chosen(sections) {
+    for section in chosen(timed, others, &names) {
+        IS_INCOMPLETE.store(false, Relaxed);
         *record() = Record { bench: BENCH.into(), section: section.into(), ..Record::default() };
         println!("\n## {BENCH}: {section}");
         let (start, mut targets) = (Instant::now(), Targets::default());
         if catch_unwind(AssertUnwindSafe(|| work(section, &mut targets))).is_err() {
             failed.push(section);
+            continue;
+        }
+        if is_incomplete() {
+            progress("not recorded, as only a part was measured");
             continue;
         }
         let seconds = start.elapsed().as_secs();
@@ -68,20 +97,52 @@ pub(super) fn is_full() -> bool {
     }
 }
 
+pub(super) fn is_incomplete() -> bool {
+    IS_INCOMPLETE.load(Relaxed)
+}
+
+pub(super) fn set_incomplete() {
+    IS_INCOMPLETE.store(true, Relaxed);
+}
+
+/// The names on the command line, and the flags with their values.
+fn arguments() -> (Vec<String>, Vec<String>) {
+    let mut is_value = false;
+    env::args().skip(1).partition(|arg| {
+        let is_name = !is_value && !arg.starts_with('-');
+        is_value = VALUED_FLAGS.split(' ').any(|flag| flag == arg);
+        is_name
+    })
+}
+
+/// Criterion reads the command line itself and takes one name, so each gets a process of its own.
+fn run_each_alone(names: &[String], flags: &[String]) -> ! {
+    let program = env::current_exe().expect("the benchmark has a path");
+    let fails = |name: &&String| {
+        let status = process::Command::new(&program).arg(name).args(flags).status();
+        !status.expect("the benchmark can start itself").success()
+    };
+    process::exit((names.iter().filter(fails).count() > 0).into())
+}
+
 /// `cargo bench -- NAME` passes the name to every benchmark, so one that lacks it is not an error.
-fn chosen(sections: &[&'static str]) -> Vec<&'static str> {
+fn chosen(timed: &[&'static str], others: &[&'static str], names: &[String]) -> Vec<&'static str> {
+    let sections = [timed, others].concat();
     if env::args().any(|arg| arg == "--list") {
         sections.iter().for_each(|section| println!("{section}: benchmark"));
         return Vec::new();
     }
-    let named: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let is_named = |section: &&str| named.iter().any(|name| name == section || name == BENCH);
+    let is_named = |section: &&str| names.iter().any(|name| name == section || name == BENCH);
     let chosen: Vec<_> =
-        sections.iter().copied().filter(|s| named.is_empty() || is_named(s)).collect();
-    if chosen.is_empty() {
-        eprintln!("{BENCH} has no section {}; it has: {}", named.join(" or "), sections.join(", "));
+        sections.iter().copied().filter(|s| names.is_empty() || is_named(s)).collect();
+    if !chosen.is_empty() {
+        return chosen;
     }
-    chosen
+    eprintln!("{BENCH} has no section {}; it has: {}", names.join(" or "), sections.join(", "));
+    if !timed.is_empty() {
+        eprintln!("so this is criterion's filter for the measurements of: {}", timed.join(", "));
+    }
+    timed.into()
 }
 
 fn save(mut record: Record) {
