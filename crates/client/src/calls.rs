@@ -217,16 +217,17 @@ async fn read_frames(
     mut marks: Option<MarkRecorder>,
 ) -> Ended {
     let room = Arc::new(Semaphore::new(MAX_UNTAKEN));
-    let mut buffer = Vec::new();
+    let (mut buffer, mut last_read) = (Vec::new(), 0);
     loop {
-        buffer.reserve(16 << 10);
+        // Many connections carry only a few short frames.
+        buffer.reserve(if last_read < 256 { 256 } else { 16 << 10 });
         match timeout(SILENCE, reader.read_buf(&mut buffer)).await {
             Err(_) => {
                 return Ended::Lost(format!("it said nothing for {} seconds", SILENCE.as_secs()));
             }
             Ok(Err(error)) => return error.into(),
             Ok(Ok(0)) => return Ended::Lost("the service closed it".into()),
-            Ok(Ok(_)) => {}
+            Ok(Ok(length)) => last_read = length,
         }
         let mut rest = &buffer[..];
         loop {

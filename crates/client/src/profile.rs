@@ -40,7 +40,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Profile {
     pub(crate) description: Arc<Description>,
-    pub(crate) grant: Option<Grant>,
+    pub(crate) grant: Option<Arc<Grant>>,
     /// `None` with no grant, and for an owner's copy of a grant whose key is with the client.
     pub(crate) credentials: Option<Credentials>,
     pub(crate) seen: SeenServices,
@@ -121,7 +121,7 @@ impl Profile {
             .map(|key| Credentials::new(vec![certificate], key))
             .transpose()
             .map_err(Error::internal)?;
-        self.grant = Some(grant);
+        self.grant = Some(grant.into());
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl Profile {
 
     /// Who the client is, by the grant that the profile held when it was made or loaded.
     pub fn grant(&self) -> Option<&Grant> {
-        self.grant.as_ref()
+        self.grant.as_deref()
     }
 
     /// The same profile with another address for `system`: `HOST:PORT` or

@@ -171,8 +171,14 @@ impl SeenServices {
 
 /// The routers of a cluster have the same keys, so the one that has got furthest gives them.
 fn keys_of(services: &Services, configuration: &Configuration) -> Vec<Bytes32> {
-    let routers = configuration.cluster().filter_map(|router| services.get(&router.lineage()));
-    let newest = routers.min_by_key(|seen| std::cmp::Reverse(seen.earlier.len()));
+    let seen = |node: &Configuration| services.get(&node.lineage());
+    let newest = match configuration.router() {
+        Some(_) => {
+            let routers = configuration.cluster().filter_map(|router| seen(&router));
+            routers.min_by_key(|seen| std::cmp::Reverse(seen.earlier.len()))
+        }
+        None => seen(configuration),
+    };
     newest.map(Seen::keys).unwrap_or_default()
 }
 

@@ -1,5 +1,7 @@
 //! A meter's side: checks the service's limits, sends readings, and fetches its own bills.
 
+use std::sync::Arc;
+
 use cloister_client::{Error, Profile, Session};
 use cloister_meter_enclave::{
     Metering,
@@ -37,22 +39,26 @@ impl Meter {
             (!demands.is_empty()).then(|| system.accepts.iter().chain(demands.iter()).collect()),
         );
         // The settings can change, so they are checked at each connection.
+        let floors = Arc::new(floors);
         let floor = move |settings: &Settings| {
             let checked =
                 floors.iter().try_for_each(|accepts| check_limits(settings, accepts).map(drop));
             checked.map_err(|weaker| weaker.to_string())
         };
         // If the service cannot be asked, the settings that are known decide.
-        let known = floor(&profile.configuration(Metering::SYSTEM)?.settings)
-            .map_err(|reason| Error::WeakSettings { system: Metering::SYSTEM.into(), reason });
+        let known = || {
+            floor(&profile.configuration(Metering::SYSTEM)?.settings)
+                .map_err(|reason| Error::WeakSettings { system: Metering::SYSTEM.into(), reason })
+        };
         // Without a pin, two services could each total this meter's readings.
         if system.service_key.is_none() && !description.simulated {
-            return known.and(Err(Error::Unpinned { system: Metering::SYSTEM.into() }));
+            return known().and(Err(Error::Unpinned { system: Metering::SYSTEM.into() }));
         }
         let session =
-            match Session::open(&profile.clone().with_floor(Metering::SYSTEM, floor)).await {
+            match Session::open(&profile.clone().with_floor(Metering::SYSTEM, floor.clone())).await
+            {
                 Ok(session) => session,
-                Err(error) => return known.and(Err(error)),
+                Err(error) => return known().and(Err(error)),
             };
         if are_below_defaults(&profile.configuration(Metering::SYSTEM)?.settings, demands) {
             tracing::warn!(

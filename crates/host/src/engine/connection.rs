@@ -20,6 +20,8 @@ pub(super) struct Connection {
     /// Bytes that have left `output`, for which the enclave has had no new credit yet.
     pub owed: usize,
     pub paused: bool,
+    /// How many more reads are likely to belong to the TLS handshake.
+    pub handshake_reads: u8,
     /// Whether it is in the network's list of those to read, and of those to write.
     pub to_read: bool,
     pub to_write: bool,
@@ -43,6 +45,8 @@ pub(super) struct Socket {
     pub readable: bool,
     /// The peer has closed, though bytes may remain to be read.
     hung_up: bool,
+    /// A read has met the end.
+    is_at_end: bool,
     unwritable: bool,
     shut: bool,
 }
@@ -65,6 +69,7 @@ impl Connection {
             output: VecDeque::new(),
             owed: 0,
             paused: false,
+            handshake_reads: 2,
             to_read: false,
             to_write: false,
         }
@@ -84,6 +89,10 @@ impl Connection {
             }
             self.output.drain(..written);
             self.owed += written;
+        }
+        // With nothing more to come from the peer, closing the socket says all that a shutdown would.
+        if closing && self.output.is_empty() && socket.is_at_end {
+            return true;
         }
         if closing && self.output.is_empty() && !std::mem::replace(&mut socket.shut, true) {
             let _ = socket.stream.shutdown(Shutdown::Write);
@@ -108,7 +117,14 @@ impl Connection {
 impl Socket {
     pub fn register(mut stream: TcpStream, registry: &Registry, token: Token) -> io::Result<Self> {
         registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self { stream, readable: false, hung_up: false, unwritable: false, shut: false })
+        Ok(Self {
+            stream,
+            readable: false,
+            hung_up: false,
+            is_at_end: false,
+            unwritable: false,
+            shut: false,
+        })
     }
 
     pub fn notice(&mut self, event: &mio::event::Event) {
@@ -145,7 +161,7 @@ impl Socket {
                 Input::Drained
             }
             _ => {
-                self.hung_up = true;
+                (self.hung_up, self.is_at_end) = (true, true);
                 Input::Ended
             }
         }

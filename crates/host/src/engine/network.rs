@@ -21,6 +21,10 @@ use crate::HostError;
 const CREDIT: usize = 256 << 10;
 /// A batch takes no more connections' bytes once it is this large, so that a call stays short.
 const BATCH: usize = 1 << 20;
+/// Nor after so many reads, of which one in a handshake counts for several. Answers leave only when
+/// a call ends, so with long calls the peers, the enclave and the disk would each wait for the others.
+const BATCH_READS: usize = 16;
+const HANDSHAKE_READ: usize = 4;
 /// How long a closing connection has to drain.
 const CLOSING_TIME: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 15 });
 /// How many closing connections are kept once another peer arrives. The enclave limits the open
@@ -139,8 +143,9 @@ impl Network {
         {
             batch.push(&notice);
         }
+        let mut reads = 0;
         for _ in 0..if with_bytes { self.to_read.len() } else { 0 } {
-            if batch.as_bytes().len() >= BATCH {
+            if batch.as_bytes().len() >= BATCH || reads >= BATCH_READS {
                 break;
             }
             let Some(id) = self.to_read.pop_front() else { break };
@@ -150,6 +155,8 @@ impl Network {
                 continue;
             }
             let Some(socket) = &mut connection.socket else { continue };
+            reads += if connection.handshake_reads > 0 { HANDSHAKE_READ } else { 1 };
+            connection.handshake_reads = connection.handshake_reads.saturating_sub(1);
             let input = socket.read(&mut self.buffer, |bytes| {
                 self.metrics.received.add(bytes.len());
                 batch.push(&Event::Bytes { connection: id, bytes: Bytes::new(bytes) });

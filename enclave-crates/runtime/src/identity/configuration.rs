@@ -314,7 +314,7 @@ impl Configuration {
 
     /// What the root key is sealed to: the first configuration and the epoch. No change alters it.
     pub fn origin(&self) -> Bytes32 {
-        let first = self.first().fields();
+        let first = if self.changes().is_empty() { self.fields() } else { self.first().fields() };
         match self.change_before_epoch() {
             Some(change) => Bytes32::hash("cloister configuration", &[&first, &change.0]),
             None => Bytes32::hash("cloister configuration", &[&first]),
@@ -323,7 +323,10 @@ impl Configuration {
 
     /// Names the service through all its changes and epochs.
     pub fn lineage(&self) -> Bytes32 {
-        Self { epoch: None, ..self.first() }.origin()
+        match self.epoch {
+            Some(_) => Self { epoch: None, ..self.first() }.origin(),
+            None => self.origin(),
+        }
     }
 
     fn change_before_epoch(&self) -> Option<Bytes32> {
