@@ -22,6 +22,10 @@ use crate::HostError;
 pub(crate) const MAX_RECORD: usize = MAX_INPUT - 64;
 /// About how many bytes of records answer one `Load`.
 const PAGE_BYTES: usize = 1 << 20;
+/// How many bytes of dropped records are deleted at a time, since writes wait meanwhile, and what a
+/// record counts for beyond its bytes.
+const DELETION_BYTES: usize = 4 << 20;
+const DELETION_COST: usize = 768;
 
 /// The state of one service. A write returns only once it is durable.
 pub(crate) trait Store: Send {
@@ -48,9 +52,9 @@ pub(crate) trait Store: Send {
     fn accepted(&mut self) -> Result<(), HostError> {
         Ok(())
     }
-    /// Does slow housekeeping, after writes have been acknowledged.
-    fn tidy(&mut self) -> Result<(), HostError> {
-        Ok(())
+    /// Does a short step of housekeeping, after writes have been acknowledged. Says whether more is left.
+    fn tidy(&mut self) -> Result<bool, HostError> {
+        Ok(false)
     }
     /// Syncs what no acknowledgement waits for. It is called when work pauses, and at the end.
     fn idle(&mut self) -> Result<(), HostError> {

@@ -115,8 +115,14 @@ fn work(
     mailbox: &Mailbox,
     metrics: &Metrics,
 ) -> Result<(), HostError> {
-    let (mut generation, mut waiting) = (0, VecDeque::new());
+    let (mut generation, mut waiting, mut is_untidy) = (0, VecDeque::new(), false);
     loop {
+        while is_untidy && waiting.is_empty() {
+            match queue.try_recv() {
+                Ok(job) => waiting.push_back(job),
+                Err(_) => is_untidy = store.tidy()?,
+            }
+        }
         let job = match waiting.pop_front().or_else(|| queue.recv_timeout(IDLE).ok()) {
             Some(job) => job,
             None => {
@@ -175,7 +181,7 @@ fn work(
         metrics.store_commits.add(1);
         metrics.store_micros.add(began.elapsed().as_micros() as usize);
         mailbox.answer(generation, Answer::Stored(written));
-        store.tidy()?;
+        is_untidy = store.tidy()?;
     }
 }
 

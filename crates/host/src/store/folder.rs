@@ -33,8 +33,9 @@ impl Folder {
         Ok((Keys::read(&self.path)?, log.records()?))
     }
 
-    pub fn shrink(&self) -> Result<(), HostError> {
-        self.log().as_mut().map_or(Ok(()), Log::shrink)
+    /// See [`Log::tidy`].
+    pub fn tidy(&self) -> Result<bool, HostError> {
+        self.log().as_mut().map_or(Ok(false), Log::tidy)
     }
 
     pub fn log(&self) -> MutexGuard<'_, Option<Log>> {

@@ -128,7 +128,7 @@ impl Store for Guarded {
         self.store.accepted()
     }
 
-    fn tidy(&mut self) -> Result<(), HostError> {
+    fn tidy(&mut self) -> Result<bool, HostError> {
         self.store.tidy()
     }
 

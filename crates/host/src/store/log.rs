@@ -10,17 +10,21 @@ use std::path::{Path, PathBuf};
 use redb::backends::FileBackend;
 use redb::{
     Builder, CompactionError, CompactionMode, Database, DatabaseError, ReadOnlyDatabase,
-    ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition,
+    ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, Table, TableDefinition,
 };
 
 use super::overlay::Overlay;
 use super::receipt::{Receipt, RecordId};
-use super::{Append, MAX_RECORD, Page, files};
+use super::{Append, DELETION_BYTES, DELETION_COST, MAX_RECORD, Page, files};
 use crate::HostError;
 
 const FORMAT: TableDefinition<&str, u64> = TableDefinition::new("cloister");
 const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
 const VERSION: u64 = 1;
+/// Names the first record of the log in [`FORMAT`]. Those before it are dropped, and wait to be deleted.
+const FIRST: &str = "first";
+/// Shrinking moves all records while writes wait, so a larger log only reuses its free room.
+const SHRINKABLE_BYTES: usize = 8 << 20;
 /// The log is read once, in order, so a larger cache would buy nothing.
 const CACHE_BYTES: usize = 8 << 20;
 
@@ -30,8 +34,11 @@ pub(crate) struct Log {
     path: PathBuf,
     handle: Handle,
     receipt: Receipt,
-    /// Bytes of the records dropped since the file last shrank.
-    dropped: u64,
+    /// The first position of the log as this run has stored it, and whether earlier records remain.
+    first: u64,
+    has_dropped: bool,
+    /// Bytes of the records deleted since the file last shrank.
+    deleted: u64,
 }
 
 enum Handle {
@@ -44,6 +51,7 @@ enum Handle {
 pub(crate) struct Records {
     path: PathBuf,
     table: ReadOnlyTable<u64, &'static [u8]>,
+    first: u64,
 }
 
 impl Log {
@@ -82,7 +90,7 @@ impl Log {
 
     fn with(path: &Path, handle: Handle) -> Self {
         let receipt = Receipt::in_folder(path.parent().unwrap_or(path));
-        Self { path: path.into(), handle, receipt, dropped: 0 }
+        Self { path: path.into(), handle, receipt, first: 0, has_dropped: false, deleted: 0 }
     }
 
     fn checked(self) -> Result<Self, HostError> {
@@ -117,8 +125,11 @@ impl Log {
     }
 
     pub fn records(&self) -> Result<Records, HostError> {
-        let table = attempt("read", &self.path, || Ok(self.begin_read()?.open_table(RECORDS)?))?;
-        Ok(Records { path: self.path.clone(), table })
+        attempt("read", &self.path, || {
+            let transaction = self.begin_read()?;
+            let first = first_position(&transaction.open_table(FORMAT)?)?;
+            Ok(Records { path: self.path.clone(), table: transaction.open_table(RECORDS)?, first })
+        })
     }
 
     /// Opens the file for writing. No [`Records`] from before may be alive.
@@ -139,8 +150,8 @@ impl Log {
         let path = self.path.clone();
         // A lack of descriptors must show before the commit, which cannot be repeated.
         self.receipt.open()?;
+        let (known, mut deleted) = (self.first, None);
         let database = self.make_writable()?;
-        let mut dropped = 0;
         let misplaced = attempt("write", &path, || {
             let transaction = database.begin_write()?;
             let mut table = transaction.open_table(RECORDS)?;
@@ -153,18 +164,22 @@ impl Log {
                 table.insert(position, record.as_slice())?;
                 last = Some(position);
             }
-            let keep_from = appends.iter().map(|append| append.keep_from).max().unwrap_or(0);
-            if table.first()?.is_some_and(|(first, _)| first.value() < keep_from) {
-                table.retain_in(..keep_from, |_, record| {
-                    dropped += record.len() as u64 + 16;
-                    false
-                })?;
+            let keep_from = appends.iter().map(|append| append.keep_from).fold(1, u64::max);
+            // The first append of a run also finds what an earlier run had no time to delete.
+            if keep_from > known {
+                let mut format = transaction.open_table(FORMAT)?;
+                let first = first_position(&format)?.max(keep_from);
+                format.insert(FIRST, first)?;
+                deleted = Some((first, delete_some(&mut table, first)?));
             }
             drop(table);
             transaction.commit()?;
             Ok(None)
         })?;
-        self.dropped += dropped;
+        if let Some((first, (bytes, has_dropped))) = deleted {
+            (self.first, self.has_dropped) = (first, has_dropped);
+            self.deleted += bytes;
+        }
         if let Some(position) = misplaced {
             let reason = format!("its record {position} does not continue the log");
             return Err(HostError::Boundary(reason));
@@ -177,24 +192,43 @@ impl Log {
         self.receipt.sync()
     }
 
-    /// Gives the room of dropped records back to the disk, once it is worth the moving of the
-    /// rest. While a backup reads, that is put off.
-    pub fn shrink(&mut self) -> Result<(), HostError> {
-        let (Handle::Writing(database), 1..) = (&mut self.handle, self.dropped) else {
-            return Ok(());
+    /// Deletes some dropped records, or else shrinks the file. Says whether more is left to do.
+    pub fn tidy(&mut self) -> Result<bool, HostError> {
+        let (Handle::Writing(database), true) = (&self.handle, self.has_dropped) else {
+            return self.shrink().map(|()| false);
         };
-        let length = self.path.metadata().map_err(HostError::file("read", &self.path))?.len();
-        if self.dropped < length / 16 {
+        let (bytes, has_dropped) = attempt("write", &self.path, || {
+            let transaction = database.begin_write()?;
+            let deleted = delete_some(&mut transaction.open_table(RECORDS)?, self.first)?;
+            transaction.commit()?;
+            Ok(deleted)
+        })?;
+        (self.deleted, self.has_dropped) = (self.deleted + bytes, has_dropped);
+        Ok(true)
+    }
+
+    /// Gives the room of deleted records back to the disk, once it is worth the moving of the
+    /// rest. While a backup reads, that is put off.
+    fn shrink(&mut self) -> Result<(), HostError> {
+        let length = || self.path.metadata().map_err(HostError::file("read", &self.path));
+        if self.deleted == 0 || self.deleted < length()?.len() / 16 {
             return Ok(());
         }
-        attempt("write", &self.path, || {
-            match database.compact(CompactionMode::Balanced) {
-                Err(CompactionError::TransactionInProgress) => return Ok(()),
-                compacted => compacted?,
-            };
-            self.dropped = 0;
-            Ok(())
-        })
+        let mut kept = 0;
+        self.records()?.visit(0, |_, record| {
+            kept += record.len();
+            Ok(kept <= SHRINKABLE_BYTES)
+        })?;
+        if let (Handle::Writing(database), ..=SHRINKABLE_BYTES) = (&mut self.handle, kept)
+            && !attempt("write", &self.path, || match database.compact(CompactionMode::Balanced) {
+                Err(CompactionError::TransactionInProgress) => Ok(false),
+                compacted => Ok(compacted.map(|_| true)?),
+            })?
+        {
+            return Ok(());
+        }
+        self.deleted = 0;
+        Ok(())
     }
 
     pub fn close(mut self) -> Result<(), HostError> {
@@ -222,7 +256,7 @@ impl Records {
         mut visit: impl FnMut(u64, &[u8]) -> Result<bool, HostError>,
     ) -> Result<(), HostError> {
         attempt("read", &self.path, || {
-            for entry in self.table.range(from..)? {
+            for entry in self.table.range(from.max(self.first)..)? {
                 let (position, record) = entry?;
                 if record.value().len() > MAX_RECORD {
                     return Ok(Err(damaged(&self.path, "a record is larger than any can be")));
@@ -241,6 +275,26 @@ impl Records {
         self.visit(from, |position, record| Ok(page.offer(position, record)))?;
         Ok(page)
     }
+}
+
+fn first_position(format: &impl ReadableTable<&'static str, u64>) -> Result<u64, redb::Error> {
+    Ok(format.get(FIRST)?.map_or(0, |first| first.value()))
+}
+
+/// Deletes the oldest records before `first`. Gives their size, and whether any such remain.
+fn delete_some(table: &mut Table<u64, &[u8]>, first: u64) -> Result<(u64, bool), redb::Error> {
+    let (mut end, mut cost, mut bytes) = (first, 0, 0);
+    for entry in table.range(..first)? {
+        let (position, record) = entry?;
+        if cost >= DELETION_BYTES {
+            end = position.value();
+            break;
+        }
+        cost += record.value().len() + DELETION_COST;
+        bytes += record.value().len() as u64 + 16;
+    }
+    table.retain_in(..end, |_, _| false)?;
+    Ok((bytes, end < first))
 }
 
 fn builder() -> Builder {

@@ -189,4 +189,11 @@ impl Store for Replica {
         self.patience = SERVING_PATIENCE;
         Ok(())
     }
+
+    /// A failure ends the session, and the next write meets it or tries again.
+    fn tidy(&mut self) -> Result<bool, HostError> {
+        let outcome = self.tables.as_mut().map_or(Ok(false), |tables| tables.tidy(&self.server));
+        self.tables.take_if(|_| outcome.is_err());
+        Ok(outcome.unwrap_or(false))
+    }
 }

@@ -68,8 +68,8 @@ impl Store for ServedFolder {
         Ok(())
     }
 
-    fn tidy(&mut self) -> Result<(), HostError> {
-        self.folder.shrink()
+    fn tidy(&mut self) -> Result<bool, HostError> {
+        self.folder.tidy()
     }
 
     fn idle(&mut self) -> Result<(), HostError> {

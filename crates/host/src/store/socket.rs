@@ -94,7 +94,7 @@ impl Shared {
             if let Err(error) = sent {
                 tracing::warn!("a backup failed: {error}");
             }
-            if let Err(error) = folder.shrink() {
+            if let Err(error) = folder.tidy() {
                 tracing::warn!("the log did not shrink: {error}");
             }
         }

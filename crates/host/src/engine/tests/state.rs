@@ -148,6 +148,32 @@ fn the_file_shrinks_when_records_are_dropped() {
 }
 
 #[test]
+fn dropped_records_are_out_of_sight_at_once_and_a_later_run_deletes_what_is_left_of_them() {
+    use crate::store::{Append, log::Log};
+
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("log.redb");
+    let append =
+        |position, keep_from| Append { position, record: pattern(position, SIZE), keep_from };
+    let mut log = Log::create(&path).unwrap();
+    log.append(&Vec::from_iter((1..=1000).map(|position| append(position, 0)))).unwrap();
+    log.append(&[append(1001, 1000)]).unwrap();
+    log.close().unwrap();
+    assert!(log_length(folder.path()) > 500 * SIZE as u64);
+
+    let mut log = Log::open(&path).unwrap();
+    let positions = |log: &Log, from| {
+        let page = log.records().unwrap().page(from).unwrap();
+        Vec::from_iter(page.records.iter().map(|(position, _)| *position))
+    };
+    assert_eq!([positions(&log, 0), positions(&log, 900)], [[1000, 1001]; 2]);
+    log.append(&[append(1002, 0)]).unwrap();
+    assert!(std::iter::repeat_with(|| log.tidy().unwrap()).take_while(|more| *more).count() > 1);
+    assert_eq!(positions(&log, 0), [1000, 1001, 1002]);
+    assert!(log_length(folder.path()) < 50 * SIZE as u64);
+}
+
+#[test]
 fn a_crash_with_a_torn_last_commit_keeps_all_before_it() {
     let (folder, crashed) = (tempdir().unwrap(), tempdir().unwrap());
     // The second record's commit never ended, so only the first is acknowledged.

@@ -8,7 +8,7 @@ use tokio_postgres::{Client, Row, Statement};
 use super::connection::{Failure, Server};
 use crate::store::files::{Keys, is_key_name};
 use crate::store::receipt::RecordId;
-use crate::store::{Extend, MAX_RECORD, PAGE_BYTES, Page};
+use crate::store::{DELETION_BYTES, DELETION_COST, Extend, MAX_RECORD, PAGE_BYTES, Page};
 
 const FORMAT: i32 = 1;
 /// Advisory locks have two numbers: one of these, and one for the service.
@@ -36,11 +36,20 @@ const EXTEND: &str = "
     WITH log AS (
         UPDATE cloister_logs SET last = $3, hash = $4, first = greatest(first, $6::bigint),
             kept = CASE WHEN $6 > first THEN first ELSE kept END
-        WHERE service = $1 AND hash = $2 RETURNING kept),
-    dropped AS (
-        DELETE FROM cloister_records
-        WHERE $6 > 0 AND service = $1 AND position < (SELECT kept FROM log))
+        WHERE service = $1 AND hash = $2 RETURNING kept)
     INSERT INTO cloister_records SELECT $1, $3, $5 FROM log";
+
+/// Deletes the oldest records before `kept`: about `$2` bytes, of which each record counts `$3` more.
+const DELETE_SOME: &str = "
+    DELETE FROM cloister_records WHERE service = $1 AND position <= (
+        SELECT max(position) FROM (
+            SELECT position, sum(cost) OVER (ORDER BY position) - cost AS before FROM (
+                SELECT position, length(record) + $3 AS cost FROM cloister_records
+                WHERE service = $1
+                    AND position < (SELECT kept FROM cloister_logs WHERE service = $1)
+                ORDER BY position LIMIT $2 / $3) AS oldest) AS summed
+        WHERE before < $2)
+    RETURNING position";
 
 const PAGE: &str = "
     SELECT last, hash, position, record FROM cloister_logs LEFT JOIN LATERAL (
@@ -61,6 +70,8 @@ pub(super) struct Tables {
     has_turn: bool,
     /// The `keep_from` that needs no repeating.
     kept_from: u64,
+    /// Records before `kept` may remain.
+    has_dropped: bool,
 }
 
 impl Tables {
@@ -84,6 +95,7 @@ impl Tables {
             page,
             has_turn: false,
             kept_from: 0,
+            has_dropped: true,
         })
     }
 
@@ -234,6 +246,7 @@ impl Tables {
             [&self.service, &&previous[..], &position, &&hash[..], record, &keep_from];
         if server.wait(self.client.execute(&self.extend, &parameters))? == 1 {
             self.kept_from = append.keep_from;
+            self.has_dropped |= keep_from > 0;
             return Ok(true);
         }
         // An earlier try may have been committed, and only its answer lost. Then this write waits
@@ -242,6 +255,14 @@ impl Tables {
             SELECT FROM cloister_records WHERE service = $1 AND position = $2 AND record = $3)
             RETURNING last";
         Ok(!self.query(server, own, &[(&position, Type::INT8), (record, Type::BYTEA)])?.is_empty())
+    }
+
+    /// Deletes some of the records that are no longer kept, and says whether any may remain.
+    pub fn tidy(&mut self, server: &Server) -> Result<bool, Failure> {
+        let (bytes, cost) = (DELETION_BYTES as i32, DELETION_COST as i32);
+        let sizes = [(&bytes as _, Type::INT4), (&cost as _, Type::INT4)];
+        self.has_dropped = self.has_dropped && !self.query(server, DELETE_SOME, &sizes)?.is_empty();
+        Ok(self.has_dropped)
     }
 
     pub fn set_kit(&self, server: &Server, kit: &[u8]) -> Result<(), Failure> {
