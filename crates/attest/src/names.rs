@@ -39,7 +39,7 @@ pub fn present_name(stored: &str) -> Cow<'_, str> {
 /// spellings.add("jose\u{301}");
 /// assert_eq!(spellings.of("jos\u{e9}").collect::<Vec<_>>(), ["jos\u{e9}", "jose\u{301}"]);
 /// ```
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Spellings(BTreeMap<String, Vec<String>>);
 
 impl Spellings {

@@ -2,7 +2,7 @@
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 
-use cloister_runtime::{Refusal, heap::scaled};
+use cloister_runtime::{Refusal, cow::CowBox, heap::scaled};
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +15,14 @@ use crate::{
 };
 
 /// Up to 1,200,000 parties, and as many groups as keep 12,000,000 rounds, but at most 65,535.
+///
+/// A clone shares most of its memory, as
+/// [`Service::copy_for_snapshot`](cloister_runtime::Service::copy_for_snapshot) wants.
+#[derive(Clone)]
 pub struct Aggregator {
     pub(crate) rules: Rules,
     pub(crate) roster: Roster,
-    pub(crate) groups: Vec<Rounds>,
+    pub(crate) groups: Vec<CowBox<Rounds>>,
     by_name: BTreeMap<String, Group>,
 }
 
@@ -101,13 +105,13 @@ impl Aggregator {
     pub fn apply(&mut self, Change(step): Change) {
         let Self { rules, roster, groups, by_name } = self;
         let mut within = |group: Group, change: &dyn Fn(&mut Rounds)| {
-            groups.get_mut(usize::from(group.0)).into_iter().for_each(change)
+            groups.get_mut(usize::from(group.0)).into_iter().for_each(|rounds| change(rounds))
         };
         match step {
             Step::Enrolled { name, key } => roster.enrol(&name, key),
             Step::GroupAdded { name } => {
                 by_name.insert(name.clone(), Group(groups.len() as u16));
-                groups.push(Rounds::new(name));
+                groups.push(CowBox::new(Rounds::new(name)));
             }
             Step::Counted(Contribution { party, group, round, value }) => {
                 roster.note(party, round, value);

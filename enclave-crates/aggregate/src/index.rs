@@ -9,7 +9,7 @@ const NUMBER: u32 = (MAX_PARTIES + 1).next_power_of_two() - 1;
 
 /// A hash table with linear probing. A general one keeps its control bytes apart from its values,
 /// which costs a second cache miss, and cache misses are most of the cost of a large roster.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Index(Vec<u32>);
 
 impl Index {

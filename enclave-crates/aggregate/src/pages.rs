@@ -1,18 +1,19 @@
 //! An array that grows a page at a time.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::vec::Vec;
 
-const PAGE: usize = 128;
+use cloister_runtime::cow::CowBox;
 
 /// An array for what a service keeps of each [`Party`](crate::Party). Every index has a value, which
 /// is the default until it is set.
 ///
 /// It grows a page at a time, and a page in which nothing was set takes no memory. A `Vec` that
-/// doubles would need up to three times its contents, and an enclave's heap is fixed.
-#[derive(Default)]
-pub struct Pages<T>(Vec<Option<Box<[T; PAGE]>>>);
+/// doubles would need up to three times its contents, and an enclave's heap is fixed. A clone shares
+/// each page until that is changed.
+#[derive(Clone, Default)]
+pub struct Pages<T, const PAGE: usize = 128>(Vec<Option<CowBox<[T; PAGE]>>>);
 
-impl<T: Default> Pages<T> {
+impl<T: Clone + Default, const PAGE: usize> Pages<T, PAGE> {
     /// The value at `index`.
     pub fn get(&self, index: usize) -> T
     where
@@ -31,7 +32,7 @@ impl<T: Default> Pages<T> {
         if self.0.len() <= index / PAGE {
             self.0.resize_with(index / PAGE + 1, || None);
         }
-        let new = || Box::new(core::array::from_fn(|_| T::default()));
+        let new = || CowBox::new(core::array::from_fn(|_| T::default()));
         if let Some(page) = self.0.get_mut(index / PAGE)
             && let Some(value) = page.get_or_insert_with(new).get_mut(index % PAGE)
         {

@@ -3,7 +3,7 @@
 
 use alloc::{string::String, vec::Vec};
 
-use cloister_runtime::{capabilities::binding::Binding, names::present_name};
+use cloister_runtime::{capabilities::binding::Binding, cow::CowBox, names::present_name};
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 
@@ -17,13 +17,13 @@ const BARRED: [u8; 3] = [0xff; 3];
 /// must aim at one party.
 pub(crate) type KeyTag = [u8; 12];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Roster {
     entries: Pages<Entry>,
     count: u32,
     /// Each name behind its length.
-    names: Vec<Vec<u8>>,
-    by_name: Index,
+    names: Vec<CowBox<Vec<u8>>>,
+    by_name: CowBox<Index>,
     recent: Pages<Recent>,
 }
 
@@ -171,7 +171,7 @@ impl Roster {
     pub fn restore(&mut self, own_name: &str, state: PartyState) {
         let bytes = [&[own_name.len() as u8], own_name.as_bytes()].concat();
         if self.names.last().is_none_or(|page| page.len() + bytes.len() > NAME_PAGE) {
-            self.names.push(Vec::with_capacity(NAME_PAGE));
+            self.names.push(CowBox::new(Vec::with_capacity(NAME_PAGE)));
         }
         let pages = self.names.len();
         let Some(page) = self.names.last_mut() else { return };

@@ -12,6 +12,7 @@ use crate::{
     rules::Rules,
 };
 
+#[derive(Clone)]
 pub(crate) struct Rounds {
     pub name: String,
     /// In the order of their rounds.

@@ -86,7 +86,7 @@ pub(crate) enum Addition<'a> {
     Run,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Log {
     pub entries: VecDeque<Entry>,
     /// The number of the last entry that the provider has marked as read.

@@ -36,8 +36,8 @@ impl CleanRoom {
         let after = |now: usize| now + manifest.size() - old.map_or(0, Manifest::size);
         if old.is_none() && own.is_some_and(|own| own.datasets.len() >= DATASETS) {
             return Err(Refusal::limit(format!("a provider may have {DATASETS} datasets")));
-        } else if after(own.map_or(0, size)) > scaled(PROVIDER_BYTES)
-            || after(self.state.accounts.values().map(size).sum()) > scaled(ROOM_BYTES)
+        } else if after(own.map_or(0, |own| size(own))) > scaled(PROVIDER_BYTES)
+            || after(self.state.accounts.values().map(|any| size(any)).sum()) > scaled(ROOM_BYTES)
         {
             return Err(Refusal::limit(format!(
                 "the lists of datasets' columns and splits may take {} MiB for a provider, and {} MiB in all",
@@ -82,7 +82,7 @@ impl CleanRoom {
     }
 
     pub(crate) fn read_log(&self, caller: &Caller<'_>, after: u64, out: &mut Out<'_>) -> Reply {
-        let Some(Account { log, .. }) = self.state.accounts.get(&caller.party) else {
+        let Some(log) = self.state.accounts.get(&caller.party).map(|own| &own.log) else {
             return Reply::Log(Vec::new());
         };
         let page = log.entries.iter().filter(|entry| entry.number > after).take(PAGE_ENTRIES);

@@ -100,6 +100,10 @@ impl Service for CleanRoom {
         self.state.snapshot()
     }
 
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        Some(Self { state: self.state.clone(), ..fresh })
+    }
+
     fn abandoned(&mut self, call: Call, _: &mut Out<'_>) {
         self.starts.retain(|_, start| start.call != call);
     }

@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, collections::BTreeMap, format, string::String, vec::Vec};
 
 use cloister_jobs::confined::Secret;
-use cloister_runtime::Refusal;
+use cloister_runtime::{Refusal, cow::CowBox};
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 
@@ -16,13 +16,13 @@ use crate::{
     protocol::{Outcome, Status, Verdict},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State {
-    pub accounts: BTreeMap<Party, Account>,
-    pub jobs: BTreeMap<Bytes32, StoredJob>,
+    pub accounts: BTreeMap<Party, CowBox<Account>>,
+    pub jobs: BTreeMap<Bytes32, CowBox<StoredJob>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Account {
     /// Its name does not lead to it. It keeps all that it has, for when its key has a grant again.
     pub is_revoked: bool,
@@ -35,6 +35,7 @@ pub struct Account {
     pub revision: u64,
 }
 
+#[derive(Clone)]
 pub struct StoredJob {
     pub proposal: Proposal,
     pub progress: Progress,
@@ -93,8 +94,8 @@ impl State {
             Change::Policy(party, policy) => self.account(party).policy = policy,
             Change::Dataset(party, name, manifest) => self.replace_dataset(party, name, manifest),
             Change::Job(id, Some(proposal)) => {
-                self.jobs
-                    .insert(id, StoredJob { proposal: *proposal, progress: Progress::default() });
+                let job = StoredJob { proposal: *proposal, progress: Progress::default() };
+                self.jobs.insert(id, CowBox::new(job));
             }
             Change::Job(id, None) => _ = self.jobs.remove(&id),
             Change::Progress(id, progress) => {
@@ -171,7 +172,7 @@ impl State {
     /// A job that concerns `party`. Any other is as good as unknown.
     pub fn job(&self, id: Bytes32, party: &Party) -> Result<&StoredJob, Refusal> {
         let job = self.jobs.get(&id).filter(|job| job.proposal.concerns(party));
-        job.ok_or_else(|| unknown_job(&format!("{id:.32}")))
+        Ok(job.ok_or_else(|| unknown_job(&format!("{id:.32}")))?)
     }
 
     /// The dataset that was proposed, or else what has become of it.

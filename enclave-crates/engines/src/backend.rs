@@ -133,6 +133,12 @@ impl<T> Backend<T> {
         }
     }
 
+    /// For [`Service::copy_for_snapshot`](cloister_runtime::Service::copy_for_snapshot).
+    pub fn copy_to(&self, fresh: &mut Self) {
+        fresh.client.key = self.client.key.clone();
+        self.decoys.copy_to(&mut fresh.decoys);
+    }
+
     /// For [`Service::snapshot`](cloister_runtime::Service::snapshot).
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
         const PIECE: usize = 512;

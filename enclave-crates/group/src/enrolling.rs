@@ -109,7 +109,7 @@ impl Sweeper {
     /// Looks at one group, if there is a sweep. A group is passed only once it is in order.
     pub fn next(&mut self, state: &State) -> Option<Swept> {
         let (name, sweep) =
-            state.sweeps.get_key_value(&self.name).or_else(|| state.sweeps.first_key_value())?;
+            state.sweeps.get_key_value(&self.name).or_else(|| state.sweeps.iter().next())?;
         let generation = state.generation(name.as_bytes());
         if (&self.name, self.generation) != (name, generation) {
             *self = Self { name: name.clone(), generation, after: String::new() };

@@ -1,6 +1,6 @@
 //! One group as the enclave keeps it.
 
-use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, rc::Rc, vec::Vec};
 use core::cell::Cell;
 
 use cloister_runtime::{Refusal, codec::encode};
@@ -22,14 +22,14 @@ const OBJECT_COST: usize = 160;
 /// A key, with the room that its list may have spare.
 pub(crate) const KEY_COST: usize = 36;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Group {
     pub summary: Summary,
     /// The generation of the root key whose master key made its partitions, and that signs for it.
     pub root: u32,
     /// The bytes of the longest name that it has ever held.
     pub longest: u8,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<Rc<Partition>>,
     /// Those of the present era.
     pub keys: Keys,
     /// What the store must get, and the state cannot give again. Oldest first.
@@ -167,7 +167,7 @@ impl Group {
 }
 
 /// Group keys, end to end.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Keys(pub Zeroizing<Vec<u8>>);
 
 impl Keys {

@@ -4,13 +4,13 @@
 //! removals and revocations reach them as they reach anyone, and a renewal need only put their own
 //! generation back. No head is given as the newest until every group is in line.
 
-use alloc::{boxed::Box, collections::BTreeSet, string::String, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::{
     mem,
     ops::Bound::{Excluded, Included, Unbounded},
 };
 
-use cloister_runtime::{Refusal, capabilities::binding::Claim};
+use cloister_runtime::{Refusal, capabilities::binding::Claim, cow::CowSet};
 use cloister_seal::Bytes32;
 
 use crate::{
@@ -98,7 +98,7 @@ type Found = Option<Writer>;
 impl LapseSweeper {
     /// Looks at one partition, if any name is unsettled. A group is passed only once it is in line.
     pub fn next(&mut self, state: &State) -> Option<Swept> {
-        state.unsettled.first()?;
+        state.unsettled.iter().next()?;
         if self.edits != state.lapse_edits {
             *self = Self { edits: state.lapse_edits, ..Self::default() };
         }
@@ -146,7 +146,7 @@ impl LapseSweeper {
 }
 
 /// Whether one of `names` falls in the range of the group's partition `index`.
-fn has_any_in(names: &BTreeSet<Vec<u8>>, group: &Group, index: usize) -> bool {
+fn has_any_in(names: &CowSet<Vec<u8>>, group: &Group, index: usize) -> bool {
     let start = group.partitions.get(index).filter(|_| index > 0);
     let start = start.map_or(Unbounded, |partition| Included(&partition.bound[..]));
     names

@@ -167,6 +167,10 @@ impl Service for KeyService {
         self.state.snapshot()
     }
 
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        Some(Self { state: self.state.clone(), ..fresh })
+    }
+
     fn size(&self) -> usize {
         self.state.group_bytes
     }

@@ -5,12 +5,17 @@
 
 use alloc::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     string::String,
     vec::Vec,
 };
 use core::mem;
 
-use cloister_runtime::{capabilities::binding::Binding, names::Spellings};
+use cloister_runtime::{
+    capabilities::binding::Binding,
+    cow::{CowMap, CowSet},
+    names::Spellings,
+};
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -22,7 +27,7 @@ use crate::{
     names::is_lapsed,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct State {
     /// The generation of the root key from which the master key comes. New versions use this one.
     pub root: u32,
@@ -31,23 +36,23 @@ pub(crate) struct State {
     pub public_keys: BTreeMap<u32, Vec<u8>>,
     /// The groups that an earlier master key still opens.
     pub outdated: BTreeSet<String>,
-    pub groups: BTreeMap<String, Group>,
+    pub groups: CowMap<String, Group>,
     pub draft: Draft,
     /// The grant's key that each enrolled name is bound to, by the name's hash.
-    pub holders: BTreeMap<Bytes32, Bytes32>,
+    pub holders: CowMap<Bytes32, Bytes32>,
     /// The key that each rebound name last lost. It is kept apart because few names have one.
-    displaced: BTreeMap<Bytes32, Bytes32>,
+    displaced: CowMap<Bytes32, Bytes32>,
     /// The generations that are not 0.
-    pub generations: BTreeMap<Vec<u8>, u64>,
+    pub generations: CowMap<Vec<u8>, u64>,
     /// The names that were stored in another spelling than NFC. Each is among the generations, if
     /// only with 0, so that a snapshot keeps it after it has left its last group.
     pub spellings: Spellings,
     /// Names that some groups may still hold with an older generation.
-    pub sweeps: BTreeMap<String, Sweep>,
+    pub sweeps: CowMap<String, Sweep>,
     /// Every name that has ever lapsed.
-    pub lapses: BTreeMap<Vec<u8>, Lapses>,
+    pub lapses: CowMap<Vec<u8>, Lapses>,
     /// The names that have lapsed or come back, and that some groups may still hold as before.
-    pub unsettled: BTreeSet<Vec<u8>>,
+    pub unsettled: CowSet<Vec<u8>>,
     /// Counts their changes in this run.
     pub lapse_edits: u64,
     /// That of the next new group, which is above that of every deleted one.
@@ -59,9 +64,9 @@ pub(crate) struct State {
     pub backlog_bytes: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Draft {
-    partitions: Vec<Partition>,
+    partitions: Vec<Rc<Partition>>,
     objects: Vec<Object>,
     keys: Keys,
 }
@@ -187,10 +192,10 @@ impl State {
                 partition.lapsed = lapsed;
                 partition.members().for_each_accented(|name| {
                     if self.spellings.add(name) {
-                        self.generations.entry(name.into()).or_default();
+                        self.generations.get_or_insert_with(name.into(), || 0);
                     }
                 });
-                self.draft.partitions.push(partition);
+                self.draft.partitions.push(partition.into());
             }
             Change::Object(object) => self.draft.objects.push(object),
             Change::Keys(keys) => self.draft.keys.extend(&keys),
@@ -208,7 +213,7 @@ impl State {
                 self.lapses.insert(name.into_vec(), lapses);
                 self.lapse_edits += 1;
             }
-            Change::Settled => self.unsettled.clear(),
+            Change::Settled => self.unsettled = CowSet::default(),
             Change::Delete { group, incarnation } => self.delete(group, incarnation),
             Change::Erased { group, incarnation } => _ = self.deleted.remove(&(group, incarnation)),
             Change::Incarnation(next) => self.incarnation = next,
@@ -247,7 +252,7 @@ impl State {
     fn commit(&mut self, Commit { summary, longest, splices, published }: Commit) {
         let Draft { partitions, mut objects, keys } = mem::take(&mut self.draft);
         self.group_bytes -= self.groups.get(&summary.group).map_or(0, Group::cost);
-        let group = self.groups.entry(summary.group.clone()).or_default();
+        let group = self.groups.get_or_insert_with(summary.group.clone(), Group::default);
         self.backlog_bytes -= group.backlog_bytes;
         group.trim(published);
 
@@ -334,16 +339,17 @@ fn whole(group: &Group) -> impl Iterator<Item = Change> {
 }
 
 fn pieces<'a>(
-    partitions: &'a [Partition],
+    partitions: &'a [Rc<Partition>],
     objects: impl IntoIterator<Item = &'a Object>,
     keys: &'a Keys,
 ) -> impl Iterator<Item = Change> {
     let keys = keys.0.chunks(64 << 10).map(|keys| Change::Keys(keys.to_vec().into()));
     let objects = objects.into_iter().cloned().map(Change::Object);
-    partitions.iter().cloned().map(Change::Partition).chain(objects).chain(keys)
+    let partitions = partitions.iter().map(|own| Change::Partition(Partition::clone(own)));
+    partitions.chain(objects).chain(keys)
 }
 
-fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+fn set<K: Ord + Clone, V: Clone>(map: &mut CowMap<K, V>, key: K, value: Option<V>) {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),

@@ -188,7 +188,7 @@ fn each_limit_holds_at_its_edge_and_none_stops_a_removal() {
         .groups
         .extend((0..limits::GROUPS).map(|number| (format!("{number}"), Group::default())));
     bench.refuses(create(2), [], "at most 10000 groups");
-    bench.state.groups.pop_first();
+    bench.state.groups.remove("0");
     bench.change(create(2), names(0..3)).unwrap();
 
     bench.group().summary.members = limits::MEMBERS as u32 - 1;

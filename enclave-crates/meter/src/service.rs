@@ -150,6 +150,16 @@ impl Service for Metering {
         own.chain(totals).chain([Change(Step::Upgraded)]).chain(ledger)
     }
 
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        self.format1.is_none().then(|| Self {
+            totals: self.totals.clone(),
+            ledger: self.ledger.clone(),
+            get_requests: self.get_requests.clone(),
+            refused: self.refused,
+            ..fresh
+        })
+    }
+
     fn metrics(&self) -> Vec<(&'static str, u64)> {
         let old = self.format1.as_ref().map(|old| old.progress.unbilled);
         let others = [

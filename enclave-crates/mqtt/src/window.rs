@@ -36,6 +36,7 @@ enum Stage<S> {
 }
 
 /// The messages in flight, from the oldest that is not done with to the newest.
+#[derive(Clone)]
 pub struct Window<S> {
     first: u64,
     /// Each with whether it has been sent on the present connection.

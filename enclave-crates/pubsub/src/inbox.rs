@@ -1,27 +1,30 @@
 //! An inbox: filters, and a cursor in the message log.
 
-use alloc::{boxed::Box, collections::BTreeMap, rc::Rc, string::String, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 
 use cloister_matcher::Filter;
+use cloister_runtime::cow::CowMap;
 
 use crate::{
     audiences::ListenerId,
     demand::Demand,
     log::place::{Clock, Cursor, Serial},
+    shared_clock::SharedClock,
 };
 
 /// An inbox's place in the registry. Another may take it once that inbox has gone.
 pub type Slot = u32;
 
+#[derive(Clone)]
 pub struct Inbox {
     /// The name in its holder's grant.
     pub holder: String,
     pub name: String,
     pub lifetime: Lifetime,
     /// With those that were removed, for as long as its backlog may have messages for them.
-    pub subscriptions: BTreeMap<u32, Subscription>,
+    pub subscriptions: CowMap<u32, Subscription>,
     /// The ids of those, and the last publications to which each applies.
-    pub removed: BTreeMap<u32, Rc<Clock>>,
+    pub removed: CowMap<u32, SharedClock>,
     /// Every subscription applies to the publications after these, unless it was removed.
     pub newest_since: Clock,
     /// Above every id that a delivery may name.
@@ -39,10 +42,11 @@ pub enum Lifetime {
     Call,
 }
 
+#[derive(Clone)]
 pub struct Subscription {
     pub filter: Box<str>,
     /// It applies to the publications after these.
-    pub since: Rc<Clock>,
+    pub since: SharedClock,
     pub bytes: u32,
     pub work: u32,
 }

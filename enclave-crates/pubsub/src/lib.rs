@@ -36,6 +36,7 @@ mod router;
 mod scope;
 mod service;
 pub mod settings;
+mod shared_clock;
 
 pub use log::place;
 pub use recent::Recent;

@@ -1,16 +1,17 @@
 //! A bounded table of how far each publisher has come.
 
-use alloc::collections::BTreeMap;
 use core::mem;
+
+use cloister_runtime::cow::CowMap;
 
 use crate::limits::STREAMS;
 
 /// The next number of each origin. It remembers at least the last [`STREAMS`] that were used, and
 /// at most twice as many.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recent {
-    young: BTreeMap<u128, u64>,
-    old: BTreeMap<u128, u64>,
+    young: CowMap<u128, u64>,
+    old: CowMap<u128, u64>,
 }
 
 impl Recent {
@@ -21,7 +22,7 @@ impl Recent {
             self.old = mem::take(&mut self.young);
             self.young.extend(known);
         }
-        self.young.entry(origin).or_insert_with(|| self.old.remove(&origin).unwrap_or(0))
+        self.young.get_or_insert_with(origin, || self.old.remove(&origin).unwrap_or(0))
     }
 
     /// The same, without counting as a use.

@@ -1,14 +1,14 @@
 //! The durable state: every name's inboxes, and when the name was first granted.
 
-use alloc::{collections::BTreeMap, format, rc::Rc, string::String, vec::Vec};
+use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use core::{
     iter,
     ops::Bound::{Excluded, Included, Unbounded},
 };
 
 use cloister_matcher::Filter;
-use cloister_runtime::Refusal;
 use cloister_runtime::names::present_name;
+use cloister_runtime::{Refusal, cow::CowMap};
 
 use crate::{
     audiences::ListenerId,
@@ -18,31 +18,33 @@ use crate::{
     limits::NAMES,
     log::place::{Clock, Cursor},
     protocol,
+    shared_clock::SharedClock,
 };
 
 /// The text in one change of a snapshot.
 const SNAPSHOT_BYTES: usize = 64 << 10;
 /// A clock that subscriptions or names share.
-const CLOCK_BYTES: usize = size_of::<Clock>() + 32;
+const CLOCK_BYTES: usize = size_of::<Clock>() + 40;
 /// An account with its name.
 const ACCOUNT_BYTES: usize = 384;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Registry {
-    pub accounts: BTreeMap<String, Account>,
+    pub accounts: CowMap<String, Account>,
     inboxes: Vec<Option<Inbox>>,
     free: Vec<Slot>,
     /// What all names hold, by the estimate that shares are counted in.
     pub total: Demand,
     /// The memory of the subscriptions, without the index.
     bytes: usize,
-    clocks: Clocks,
+    /// Changes that come with no publication between them share one.
+    latest: SharedClock,
     /// Subscriptions that have gone while their inbox has a listener, and must leave the index.
     pub dropped: Vec<(ListenerId, u32)>,
 }
 
 /// What one grant's name holds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Account {
     pub inboxes: BTreeMap<String, Slot>,
     pub held: Demand,
@@ -54,28 +56,7 @@ pub struct Account {
 #[derive(Clone)]
 pub struct FirstGrant {
     pub issued_us: u64,
-    pub seen: Rc<Clock>,
-}
-
-/// Counts the clocks in use. Changes that come with no publication between them share one.
-#[derive(Default)]
-struct Clocks {
-    latest: Rc<Clock>,
-    count: usize,
-}
-
-impl Clocks {
-    fn share(&mut self, clock: &Clock) -> Rc<Clock> {
-        if *self.latest != *clock {
-            self.count += usize::from(Rc::strong_count(&self.latest) > 1);
-            self.latest = Rc::new(*clock);
-        }
-        self.latest.clone()
-    }
-
-    fn release(&mut self, clock: Rc<Clock>) {
-        self.count = self.count.saturating_sub(usize::from(Rc::strong_count(&clock) == 1));
-    }
+    pub seen: SharedClock,
 }
 
 impl Registry {
@@ -119,7 +100,7 @@ impl Registry {
     pub fn memory(&self) -> usize {
         self.bytes
             + self.total.inboxes * Demand::INBOX.bytes
-            + self.clocks.count * CLOCK_BYTES
+            + self.latest.others() * CLOCK_BYTES
             + self.accounts.len() * ACCOUNT_BYTES
     }
 
@@ -157,20 +138,18 @@ impl Registry {
                 self.find(&holder, &inbox).into_iter().for_each(|slot| self.close(slot));
             }
             Change::Granted { holder, mut issued_us, mut seen } => {
-                let account = self.accounts.entry(holder).or_default();
+                let account = self.accounts.get_or_insert_with(holder, Account::default);
                 if let Some(earlier) = account.first_grant.take() {
                     issued_us = issued_us.min(earlier.issued_us);
                     seen.lower(&earlier.seen);
-                    self.clocks.release(earlier.seen);
                 }
                 account.first_grant =
-                    Some(FirstGrant { issued_us, seen: self.clocks.share(&seen) });
+                    Some(FirstGrant { issued_us, seen: self.latest.share(&seen) });
             }
             Change::Forgotten { holder } => {
                 let slots: Vec<_> = self.held_by(&holder).map(|(slot, _)| slot).collect();
                 slots.into_iter().for_each(|slot| self.close(slot));
-                let first = self.accounts.remove(&holder).and_then(|account| account.first_grant);
-                first.into_iter().for_each(|first| self.clocks.release(first.seen));
+                self.accounts.remove(&holder);
             }
             _ => {}
         }
@@ -185,7 +164,7 @@ impl Registry {
             self.inboxes.push(None);
             self.inboxes.len() as Slot - 1
         });
-        let account = self.accounts.entry(holder.clone()).or_default();
+        let account = self.accounts.get_or_insert_with(holder.clone(), Account::default);
         account.inboxes.insert(name.clone(), slot);
         (account.held, self.total) =
             (account.held.and(Demand::INBOX), self.total.and(Demand::INBOX));
@@ -193,8 +172,8 @@ impl Registry {
             holder,
             name,
             lifetime,
-            subscriptions: BTreeMap::new(),
-            removed: BTreeMap::new(),
+            subscriptions: CowMap::default(),
+            removed: CowMap::default(),
             newest_since: Clock::default(),
             unused_id: 0,
             cursor: Cursor::default(),
@@ -223,7 +202,7 @@ impl Registry {
             inbox.unused_id = inbox.unused_id.max(u64::from(id) + 1);
             inbox.newest_since.merge(since);
             let (bytes, work) = (demand.bytes as u32, demand.work as u32);
-            let since = self.clocks.share(since);
+            let since = self.latest.share(since);
             inbox
                 .subscriptions
                 .insert(id, Subscription { filter: filter.into(), since, bytes, work });
@@ -241,7 +220,7 @@ impl Registry {
             if own.since.covers(until) || inbox.cursor.place.publications.covers(until) {
                 self.forget(slot, id);
             } else {
-                inbox.removed.insert(id, self.clocks.share(until));
+                inbox.removed.insert(id, self.latest.share(until));
             }
         }
     }
@@ -265,9 +244,7 @@ impl Registry {
         }
         self.bytes -= SUBSCRIPTION_BYTES + subscription.filter.len();
         self.dropped.extend(inbox.listener.map(|listener| (listener, id)));
-        for clock in inbox.removed.remove(&id).into_iter().chain([subscription.since]) {
-            self.clocks.release(clock);
-        }
+        inbox.removed.remove(&id);
     }
 
     pub fn close(&mut self, slot: Slot) {
@@ -275,12 +252,10 @@ impl Registry {
             return;
         };
         let mut demand = Demand::INBOX;
-        for subscription in inbox.subscriptions.into_values() {
+        for subscription in inbox.subscriptions.values() {
             demand = demand.and(subscription.demand());
             self.bytes -= SUBSCRIPTION_BYTES + subscription.filter.len();
-            self.clocks.release(subscription.since);
         }
-        inbox.removed.into_values().for_each(|until| self.clocks.release(until));
         if let Some(account) = self.accounts.get_mut(&inbox.holder) {
             (account.held, self.total) = (account.held.without(demand), self.total.without(demand));
             account.inboxes.remove(&inbox.name);

@@ -117,6 +117,16 @@ impl Service for Router {
         inboxes.chain(self.log.snapshot().map(Change::from)).chain(mqtt).chain(pipelines)
     }
 
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        Some(Self {
+            registry: self.registry.clone(),
+            log: self.log.copy(),
+            mqtt: self.mqtt.copy(),
+            pipelines: self.pipelines.clone(),
+            ..fresh
+        })
+    }
+
     fn size(&self) -> usize {
         self.registry.total.inboxes
             + self.registry.total.subscriptions

@@ -104,6 +104,12 @@ impl Service for Relay {
         self.peers.snapshot().chain(self.backend.snapshot().map(Change::Backend))
     }
 
+    fn copy_for_snapshot(&self, mut fresh: Self) -> Option<Self> {
+        self.peers.snapshot().for_each(|change| fresh.apply(change));
+        self.backend.copy_to(&mut fresh.backend);
+        Some(fresh)
+    }
+
     fn abandoned(&mut self, call: Call, out: &mut Out<'_>) {
         self.entry.cancel(call, out);
         self.backend.client.cancel(|own| *own == call, out);

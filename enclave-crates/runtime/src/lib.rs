@@ -4,7 +4,7 @@
 //! rollback protection around it. The same crate then runs in an SGX enclave, or unprotected on the
 //! `native` backend of `cloister-host`. The tutorial in the repository's `docs/` builds one.
 //!
-//! - **To write a service,** use the items at the top level, [`capabilities`] and [`codec`].
+//! - **To write a service,** use the items at the top level, [`capabilities`], [`cow`] and [`codec`].
 //! - **To run one,** a host uses [`hosting`], [`platform`] and [`configuration`].
 //! - **To call one,** a client uses [`protocol`] and [`tls`], and for the owner's and the share
 //!   holders' tasks [`approval`], [`change`] and [`recovery`].
@@ -39,6 +39,9 @@ pub mod platform;
 
 // Encodings, frames and refusals.
 mod wire;
+
+// Copy-on-write collections.
+pub mod cow;
 
 pub use cloister_attest::{Grant, names, normalise_name};
 pub use identity::{

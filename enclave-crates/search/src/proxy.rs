@@ -85,6 +85,11 @@ impl Service for Proxy {
         self.backend.snapshot()
     }
 
+    fn copy_for_snapshot(&self, mut fresh: Self) -> Option<Self> {
+        self.backend.copy_to(&mut fresh.backend);
+        Some(fresh)
+    }
+
     /// The query and its decoys stop together, wherever each has got to.
     fn abandoned(&mut self, call: Call, out: &mut Out<'_>) {
         if self.searches.remove(&call).is_some() {

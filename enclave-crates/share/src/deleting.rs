@@ -59,7 +59,7 @@ impl Shield {
         }
         let prefixes = BTreeSet::from_iter(folders.iter().map(|it| nfc(&prefix(it)).into_owned()));
         let (mut empty, mut objects, mut has_left) = (prefixes.clone(), BTreeSet::new(), false);
-        for &(_, object) in &self.group(&group)?.files {
+        for &(_, object) in self.group(&group)?.files.iter() {
             let Some(file) = self.directory.files.get(&object) else { continue };
             let name = nfc(&file.name);
             let ends = [0].into_iter().chain(name.match_indices('/').map(|(at, _)| at + 1));
@@ -170,7 +170,7 @@ impl Shield {
         let later = all.range((erasures.last.map_or(Unbounded, Excluded), Unbounded));
         let is_free =
             |it: &ObjectId| !erasures.asked.contains_key(it) && !erasures.done.contains(it);
-        later.chain(all).copied().find(is_free)
+        later.chain(all.iter()).copied().find(is_free)
     }
 
     pub(crate) fn host_erased(

@@ -1,15 +1,10 @@
 //! The durable state: users and their keys, groups and their members, files and their versions.
 
-use alloc::{
-    boxed::Box,
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    rc::Rc,
-    string::String,
-    vec::Vec,
-};
+use alloc::{boxed::Box, collections::VecDeque, rc::Rc, string::String, vec::Vec};
 
 use cloister_runtime::{
     capabilities::binding::Binding,
+    cow::{CowBox, CowMap, CowSet},
     names::{Spellings, nfc, present_name},
 };
 use cloister_seal::{Bytes32, Key};
@@ -24,24 +19,25 @@ use crate::{
     store::Store,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Directory {
     pub store: Option<Rc<Store>>,
-    pub users: BTreeMap<Rc<str>, User>,
-    pub groups: BTreeMap<Rc<str>, Group>,
-    pub files: BTreeMap<ObjectId, File>,
+    pub users: CowMap<Rc<str>, User>,
+    pub groups: CowMap<Rc<str>, Group>,
+    pub files: CowMap<ObjectId, File>,
     pub memberships: usize,
     /// The users and groups whose names are not in NFC.
     pub spellings: Spellings,
     /// The names whose grants have run out, in NFC. They need not be users.
-    pub lapsed: BTreeSet<String>,
+    pub lapsed: CowSet<String>,
     pub log: Log,
     /// Deleted objects that may still be in the store.
-    pub erasing: BTreeSet<ObjectId>,
+    pub erasing: CowSet<ObjectId>,
     /// The last objects to have left it, so that no reshare takes one for a file that a restore lost.
-    pub erased: VecDeque<ObjectId>,
+    pub erased: CowBox<VecDeque<ObjectId>>,
 }
 
+#[derive(Clone)]
 pub struct User {
     pub key: Rc<Key>,
     /// 1, and one more for each rebinding.
@@ -97,7 +93,7 @@ impl Directory {
             Change::Group { group, linear, pad, epoch } => {
                 let new = Group { linear, pad, epoch, stale_before: epoch, ..Group::default() };
                 self.spellings.add(&group);
-                self.groups.entry(group.into()).or_insert(new);
+                self.groups.get_or_insert_with(group.into(), || new);
             }
             Change::Member { group, name, reads_since, writes, epoch } => {
                 let group = self.set_member(&group, &name, reads_since, writes)?;
@@ -109,7 +105,7 @@ impl Directory {
                 let group = self.groups.get_key_value(&*group)?.0.clone();
                 let held = self.groups.get_mut(&group)?;
                 held.written = held.epoch;
-                let file = self.files.entry(object).or_insert_with(|| {
+                let file = self.files.get_or_insert_with(object, || {
                     held.files.insert((name_hash(&name), object));
                     File { group, name, issued: 0, stored: None, signed: None, origin: None }
                 });
@@ -265,7 +261,7 @@ impl Directory {
     fn delete_group(&mut self, name: &str) -> Option<()> {
         let (name, group) = self.groups.remove_entry(name)?;
         self.log.forget(&name);
-        for (_, object) in group.files {
+        for &(_, object) in group.files.iter() {
             self.files.remove(&object);
             self.erasing.insert(object);
         }

@@ -1,12 +1,8 @@
 //! A group, its members and its files, and who can open which.
 
-use alloc::{
-    boxed::Box,
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    string::String,
-};
+use alloc::{boxed::Box, rc::Rc, string::String};
 
+use cloister_runtime::cow::{CowMap, CowSet};
 use cloister_seal::Key;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +12,7 @@ use crate::{
     protocol::{Digest, Rights, Secret},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub linear: bool,
     /// Envelopes have a multiple of this many entries.
@@ -34,13 +30,14 @@ pub struct Group {
     pub version: u64,
     /// The number of the last entry in the log.
     pub logged: u64,
-    pub members: BTreeMap<Rc<str>, Member>,
+    pub members: CowMap<Rc<str>, Member>,
     /// Lapsed ones included.
     pub readers: usize,
     /// Each with a hash of its name in NFC, by which any spelling finds it.
-    pub files: BTreeSet<([u8; 16], ObjectId)>,
+    pub files: CowSet<([u8; 16], ObjectId)>,
 }
 
+#[derive(Clone)]
 pub struct Member {
     /// The user's key, repeated here so that making an envelope needs no look-ups.
     pub key: Rc<Key>,
@@ -61,6 +58,7 @@ pub struct Gap {
     pub earlier: Option<(u64, u64)>,
 }
 
+#[derive(Clone)]
 pub struct File {
     pub group: Rc<str>,
     pub name: String,

@@ -118,6 +118,10 @@ impl Service for Shield {
         self.directory.snapshot()
     }
 
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        Some(Self { directory: self.directory.clone(), ..fresh })
+    }
+
     fn size(&self) -> usize {
         let Directory { users, memberships, files, log, .. } = &self.directory;
         users.len() + memberships + files.len() + log.len()

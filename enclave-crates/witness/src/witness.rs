@@ -5,6 +5,7 @@ use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
 use cloister_runtime::{
     Answer, Outbox, Peer, Refusal, Service, Settings, Tally,
     codec::{decode, encode},
+    cow::CowMap,
     witness::{Question, STATEMENT, SignedStatement, Standing, Statement},
 };
 use cloister_seal::Bytes32;
@@ -19,10 +20,11 @@ const MAX_SERVICES_PER_NAME: usize = 256;
 /// The witness service, for a host to run. It holds every service's newest standing.
 #[derive(Default)]
 pub struct Witness {
-    services: BTreeMap<Bytes32, Entry>,
+    services: CowMap<Bytes32, Entry>,
     counts: BTreeMap<String, usize>,
 }
 
+#[derive(Clone)]
 struct Entry {
     /// Whose grant first brought the service here.
     sponsor: String,
@@ -78,7 +80,7 @@ impl Service for Witness {
     }
 
     fn apply(&mut self, Change::Advanced { service, standing, sponsor }: Change) {
-        let entry = self.services.entry(service).or_insert_with(|| {
+        let entry = self.services.get_or_insert_with(service, || {
             *self.counts.entry(sponsor.clone()).or_default() += 1;
             Entry { sponsor, standing }
         });
@@ -91,6 +93,10 @@ impl Service for Witness {
             standing: entry.standing,
             sponsor: entry.sponsor.clone(),
         })
+    }
+
+    fn copy_for_snapshot(&self, fresh: Self) -> Option<Self> {
+        Some(Self { services: self.services.clone(), ..fresh })
     }
 
     fn report(&self, out: &Outbox<'_, Self>) -> Vec<Tally> {

@@ -85,7 +85,7 @@ fn a_crash_at_any_write_leaves_a_large_change_whole_or_undone_and_nothing_publis
     let mut host: Enclave = site.serve(Disk::default());
     let mut ada = host.connect(Some(site.grant("ada", "admin")));
     host.hold_writes = true;
-    ask(&mut ada, "g", create(250), long_names(12_000));
+    ask(&mut ada, "g", create(250), long_names(32_000));
     ada.exchange(&mut host);
     let mut disks = Vec::new();
     while host.told.is_empty() {
@@ -94,7 +94,7 @@ fn a_crash_at_any_write_leaves_a_large_change_whole_or_undone_and_nothing_publis
         host.run();
     }
     assert!(disks.last().unwrap().log[0].0 > 1, "no snapshot fell within the change");
-    assert_eq!(publish(&mut site.serve(host.disk.clone()))[0].members, 12_000);
+    assert_eq!(publish(&mut site.serve(host.disk.clone()))[0].members, 32_000);
 
     assert!(disks.len() > 8);
     for disk in disks {

@@ -19,6 +19,7 @@ mod platforms;
 mod port;
 mod recovery;
 pub mod rotation;
+mod snapshots;
 mod store;
 
 use cloister_runtime::tls::Credentials;

@@ -26,11 +26,11 @@ use crate::{
     thief::Thief,
 };
 
-fn switch(service_key: Bytes32) -> Control {
+pub fn switch(service_key: Bytes32) -> Control {
     Control::Rotate(Rotate::Switch { service_key, now: CREATED, overlap_until: CREATED + DAY })
 }
 
-fn prepare<S: Service>(site: &Site, host: &mut Host<S>) -> (Client<S>, Bytes32) {
+pub fn prepare<S: Service>(site: &Site, host: &mut Host<S>) -> (Client<S>, Bytes32) {
     let mut owner = site.connect_owner(host);
     let key = owner.control(host, Control::Rotate(Rotate::Prepare { change: None })).unwrap();
     (owner, key)

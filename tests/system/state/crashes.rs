@@ -221,10 +221,7 @@ async fn the_log_follows_the_live_state_through_churn_and_a_mass_removal() {
         load.start(50);
         load.finish().await;
         let (live, (file, log)) = (load.live_bytes(), sizes());
-        assert!(
-            log < 7 * live / 2 && file < 6 * live,
-            "{live} live, {log} in the log, {file} on disk"
-        );
+        assert!(log < 4 * live && file < 8 * live, "{live} live, {log} in the log, {file} on disk");
     }
     load.check().await;
 

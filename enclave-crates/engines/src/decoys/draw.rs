@@ -103,6 +103,12 @@ impl Decoys {
         self.share = fresh.share;
     }
 
+    /// Gives `fresh` all that is in the log.
+    pub(crate) fn copy_to(&self, fresh: &mut Self) {
+        fresh.stored.history = self.stored.history.clone();
+        (fresh.sets, fresh.since_first_set) = (self.sets.clone(), self.since_first_set);
+    }
+
     /// The part of the history that is in the log.
     pub fn stored(&self) -> &History {
         &self.stored.history

@@ -2,27 +2,31 @@
 
 use alloc::{collections::VecDeque, string::String, vec::Vec};
 
+use cloister_runtime::cow::CowBox;
+
 use crate::limits::{MAX_DECOY, MAX_HISTORY_BYTES};
 
 /// The queries in a block: few enough that an offset in it fits in 16 bits.
 const BLOCK: usize = 128;
-/// What a block takes beyond its text: its offsets, the allocator's share, and its place in a
-/// queue that may be half empty.
+/// What a block takes beyond its text: its offsets, the allocator's share, and its box with a place
+/// in a queue.
 const BLOCK_OVERHEAD: usize = 2 * BLOCK + 32 + 2 * size_of::<Block>();
 /// Leaves room for the spare capacity of the block that is being filled.
 const MAX_BYTES: usize = MAX_HISTORY_BYTES - 2 * BLOCK * MAX_DECOY;
 
 /// A sliding window: past its capacity, or its share of the heap, the oldest queries go.
+#[derive(Clone)]
 pub struct History {
     capacity: usize,
     /// All but the last are full.
-    blocks: VecDeque<Block>,
+    blocks: VecDeque<CowBox<Block>>,
     /// How many at the start of the first block have left the window.
     gone: usize,
     len: usize,
     bytes: usize,
 }
 
+#[derive(Clone)]
 struct Block {
     text: String,
     ends: Vec<u16>,
@@ -52,12 +56,14 @@ impl History {
     /// The same, and shows `dropped` each query that does not stay.
     pub(super) fn push_and_report(&mut self, query: &str, mut dropped: impl FnMut(&str)) {
         if self.blocks.back().is_none_or(|block| block.ends.len() == BLOCK) {
-            self.blocks.push_back(Block { text: String::new(), ends: Vec::with_capacity(BLOCK) });
+            let block = Block { text: String::new(), ends: Vec::with_capacity(BLOCK) };
+            self.blocks.push_back(CowBox::new(block));
             self.bytes += BLOCK_OVERHEAD;
         }
         let Some(block) = self.blocks.back_mut().filter(|_| query.len() <= MAX_DECOY) else {
             return dropped(query);
         };
+        let block = &mut **block;
         block.text.push_str(query);
         block.ends.push(block.text.len() as u16);
         if block.ends.len() == BLOCK {

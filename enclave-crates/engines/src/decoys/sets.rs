@@ -1,8 +1,9 @@
 //! The decoys of recent searches. If a repeated query got others, it would be the only one that the
 //! engine saw both times.
 
-use alloc::{collections::BTreeMap, string::String};
+use alloc::string::String;
 
+use cloister_runtime::cow::CowMap;
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 
@@ -24,19 +25,19 @@ pub struct Set {
     pub(super) is_within_share: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sets {
     /// Those beyond their user's share, and those within it. A flood from one address fills only the first.
     queues: [Queue; 2],
     /// The queue and the number of each set.
-    places: BTreeMap<Bytes32, (bool, u64)>,
+    places: CowMap<Bytes32, (bool, u64)>,
     added: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Queue {
     /// By number, the least recently used first.
-    sets: BTreeMap<u64, Set>,
+    sets: CowMap<u64, Set>,
     bytes: usize,
 }
 
@@ -76,7 +77,7 @@ impl Sets {
         queue.bytes += set.bytes();
         queue.sets.insert(self.added, set);
         while self.queues[which].bytes > MAX_SET_BYTES
-            && let Some((_, oldest)) = self.queues[which].sets.first_key_value()
+            && let Some((_, oldest)) = self.queues[which].sets.iter().next()
         {
             self.remove(oldest.key, counts);
         }

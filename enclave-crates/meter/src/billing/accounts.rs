@@ -8,9 +8,10 @@ use cloister_aggregate::{Group, Pages, Party};
 
 use super::account::Account;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Accounts {
-    encoded: Pages<Box<[u8]>>,
+    /// Pages are small, since a reading that comes during a snapshot copies its whole page.
+    encoded: Pages<Box<[u8]>, 16>,
     /// How many there are.
     pub count: u32,
     /// How many bytes their encodings take.

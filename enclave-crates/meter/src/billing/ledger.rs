@@ -4,6 +4,7 @@ use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 use core::{num::NonZeroU32, ops::Range};
 
 use cloister_aggregate::{Aggregator, Group, Pages, Party};
+use cloister_runtime::cow::CowMap;
 use postcard::fixint;
 use serde::{Deserialize, Serialize};
 
@@ -16,18 +17,18 @@ use super::{
 };
 use crate::limits::{Limits, MAX_CLOSED_PERIODS, MAX_RUNS};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Ledger {
     pub schedule: Schedule,
     pub accounts: Accounts,
     /// By the first slot of their period.
     pub bills: BTreeMap<u32, Bills>,
-    pub final_bills: BTreeMap<Party, FinalBill>,
+    pub final_bills: CowMap<Party, FinalBill>,
     pub written_off: WrittenOff,
 }
 
 /// The bills of one closed period.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Bills {
     /// How many accounts there were.
     pub count: u32,

@@ -1,13 +1,13 @@
 //! The revocations of a whole cluster. Each router numbers those that the owner brought to it, so
 //! that a clock says which of them another router has.
 
-use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
+use alloc::{format, string::String, vec, vec::Vec};
 use core::{
     iter,
     ops::Bound::{Excluded, Included},
 };
 
-use cloister_runtime::{Refusal, configuration::MAX_ROUTERS, names::present_name};
+use cloister_runtime::{Refusal, configuration::MAX_ROUTERS, cow::CowMap, names::present_name};
 use serde::{Deserialize, Serialize};
 
 use super::place::{Clock, Serial};
@@ -15,13 +15,13 @@ use crate::limits::CLUSTER_REVOCATIONS;
 
 const PAGE_ENTRIES: usize = 1024;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Revocations {
     /// It holds every revocation up to these, and none after.
     pub known: Clock,
-    entries: BTreeMap<(u8, Serial), (String, u64)>,
+    entries: CowMap<(u8, Serial), (String, u64)>,
     /// For each name, until when its grants are void, and by which entry.
-    names: BTreeMap<String, Vec<(u64, u8, Serial)>>,
+    names: CowMap<String, Vec<(u64, u8, Serial)>>,
 }
 
 /// All revocations of one router from after `after` up to the last of them. It is stored.
@@ -77,8 +77,7 @@ impl Revocations {
         for (serial, name, issued_us) in entries {
             if self.entries.insert((router, serial), (name.clone(), issued_us)).is_none() {
                 self.names
-                    .entry(present_name(&name).into())
-                    .or_default()
+                    .get_or_insert_with(present_name(&name).into(), Vec::new)
                     .push((issued_us, router, serial));
             }
             self.known.raise(router, serial);
@@ -132,7 +131,7 @@ mod tests {
                 second.apply(page);
             }
         }
-        assert_eq!(second.entries, first.entries);
+        assert!(second.entries.iter().eq(&first.entries));
         assert_eq!(first.snapshot().map(|page| page.entries.len()).sum::<usize>(), 100_000);
         let known = second.known;
         assert!(second.void("n9", 5, &known) && !second.void("n9", 6, &known));

@@ -20,7 +20,7 @@ const GRACE_MS: u64 = 3_600_000;
 /// The router is polled each second, so a longer step of its clock is a jump.
 const LONGEST_STEP_MS: u64 = 5_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Segments {
     kept: VecDeque<Segment>,
     bytes: u64,

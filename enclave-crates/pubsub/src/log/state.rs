@@ -172,6 +172,20 @@ impl Log {
         }
     }
 
+    /// All that [`snapshot`](Self::snapshot) reads.
+    pub fn copy(&self) -> Self {
+        Self {
+            logged: self.logged,
+            revocations: self.revocations.clone(),
+            segments: self.segments.clone(),
+            streams: self.streams.clone(),
+            upgraded_ms: self.upgraded_ms,
+            rotations: self.rotations.clone(),
+            sharing: Sharing { shared: self.sharing.shared, ..Sharing::default() },
+            ..Self::default()
+        }
+    }
+
     pub fn snapshot(&self) -> impl Iterator<Item = Step> {
         let has_run = self.logged.0 > 0;
         let head = [

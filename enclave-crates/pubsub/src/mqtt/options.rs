@@ -6,7 +6,7 @@ use cloister_mqtt::Options;
 
 /// Ids are given out in turn, and a client with many subscriptions tends to make them alike. So this
 /// keeps runs of ids, and a delivery seldom has a large table to search.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FilterOptions {
     /// By its first id, each run's last id and its options.
     runs: BTreeMap<u32, (u32, Options)>,

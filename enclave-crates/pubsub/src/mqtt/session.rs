@@ -25,6 +25,7 @@ pub const SESSION_BYTES: usize = 2048;
 /// A subscription's places in the tables here, beyond its text.
 pub const SUBSCRIPTION_BYTES: usize = 192;
 
+#[derive(Clone)]
 pub struct Session {
     pub terms: Terms,
     /// Whether it is in the log. One that ends with its first connection is not.
@@ -50,7 +51,7 @@ pub struct Session {
 }
 
 /// What has changed since the last [`Progress`], apart from the window.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Unsaved {
     pub exists: bool,
     /// What has been sent would be wrong after a restart that lost these changes.
@@ -218,7 +219,7 @@ impl Scan {
 }
 
 /// A shared subscription.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Group {
     pub holder: String,
     pub inbox: String,

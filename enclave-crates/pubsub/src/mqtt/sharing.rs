@@ -83,6 +83,7 @@ impl Router {
         self.note_evictions();
         self.mqtt.listeners.insert(slot, Listener::Group(id));
         let Some(group) = self.mqtt.groups.get_mut(&id) else { return Ok(()) };
+        let group = &mut **group;
         (group.slot, group.returned) = (Some(slot), group.held.keys().copied().collect());
         let members = group.members.keys().filter_map(|member| self.mqtt.sessions.get(member));
         for (_, flight) in members.flat_map(|member| member.window.flights()) {

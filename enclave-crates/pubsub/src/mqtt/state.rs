@@ -9,12 +9,15 @@ use alloc::{
 
 use core::ops::{
     Bound::{Excluded, Unbounded},
-    RangeInclusive,
+    DerefMut, RangeInclusive,
 };
 
 use cloister_matcher::Header;
 use cloister_mqtt::{QoS, Reason};
-use cloister_runtime::Call;
+use cloister_runtime::{
+    Call,
+    cow::{CowBox, CowMap},
+};
 
 use super::{
     change::{Change, GroupId, Retained, Source, Subscription, Target, Terms, Will, WillId},
@@ -28,10 +31,10 @@ use crate::{inbox::Slot, log::outgoing::Ticket};
 
 #[derive(Default)]
 pub struct Mqtt {
-    pub(super) sessions: BTreeMap<SessionId, Box<Session>>,
-    pub(super) groups: BTreeMap<GroupId, Box<Group>>,
-    pub(super) retained: BTreeMap<Box<str>, Retained>,
-    pub(super) wills: BTreeMap<WillId, WaitingWill>,
+    pub(super) sessions: BTreeMap<SessionId, CowBox<Session>>,
+    pub(super) groups: BTreeMap<GroupId, CowBox<Group>>,
+    pub(super) retained: CowMap<Box<str>, Retained>,
+    pub(super) wills: CowMap<WillId, WaitingWill>,
     /// For each time that grants were voided, when those had been issued.
     pub(super) voided: Vec<RangeInclusive<u64>>,
     pub(super) usage: Usage,
@@ -106,6 +109,7 @@ pub enum Wait {
     Output,
 }
 
+#[derive(Clone)]
 pub struct WaitingWill {
     pub will: Will,
     pub stage: WillStage,
@@ -187,7 +191,7 @@ impl Mqtt {
                 }
             }),
             Change::Group { id, holder, inbox, router } => {
-                let group = self.groups.entry(id).or_default();
+                let group = &mut **self.groups.entry(id).or_default();
                 (group.holder, group.inbox, group.router) = (holder, inbox, router);
                 group.empty_ms = None;
                 self.change_group(id, |_| ());
@@ -221,6 +225,17 @@ impl Mqtt {
 
     pub fn note_synced(&mut self, call: Call) {
         self.synced.insert(call);
+    }
+
+    /// All that [`snapshot`](Self::snapshot) reads.
+    pub fn copy(&self) -> Self {
+        Self {
+            sessions: self.sessions.clone(),
+            groups: self.groups.clone(),
+            retained: self.retained.clone(),
+            wills: self.wills.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn snapshot(&self) -> impl Iterator<Item = Change> {
@@ -273,14 +288,14 @@ impl Mqtt {
     }
 
     pub(super) fn change_session(&mut self, id: SessionId, change: impl FnOnce(&mut Session)) {
-        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let Some(session) = self.sessions.get_mut(&id).map(DerefMut::deref_mut) else { return };
         change(session);
         let bytes = session.footprint();
         self.usage.charge(&session.terms.holder, &mut session.charged, bytes);
     }
 
     pub(super) fn change_group(&mut self, id: GroupId, change: impl FnOnce(&mut Group)) {
-        let Some(group) = self.groups.get_mut(&id) else { return };
+        let Some(group) = self.groups.get_mut(&id).map(DerefMut::deref_mut) else { return };
         change(group);
         let bytes = group.footprint();
         self.usage.charge(&group.holder, &mut group.charged, bytes);
@@ -296,14 +311,14 @@ impl Mqtt {
             }
             _ => {}
         }
-        let new = || Box::new(Session::new(terms.clone(), is_durable));
+        let new = || CowBox::new(Session::new(terms.clone(), is_durable));
         self.sessions.entry(id).or_insert_with(new);
         self.change_session(id, |session| session.terms = terms);
     }
 
     fn end_session(&mut self, id: SessionId, ending: Ending) {
-        let Some(mut session) = self.sessions.remove(&id) else { return };
-        self.usage.charge(&session.terms.holder, &mut session.charged, 0);
+        let Some(session) = self.sessions.remove(&id) else { return };
+        self.usage.change(&session.terms.holder, session.charged, 0);
         self.displaced.extend(session.call.map(|call| (call, ending)));
         for group in &session.groups {
             self.change_group(*group, |group| _ = group.members.remove(&id));
@@ -337,8 +352,8 @@ impl Mqtt {
     }
 
     fn end_group(&mut self, id: GroupId) {
-        let Some(mut group) = self.groups.remove(&id) else { return };
-        self.usage.charge(&group.holder, &mut group.charged, 0);
+        let Some(group) = self.groups.remove(&id) else { return };
+        self.usage.change(&group.holder, group.charged, 0);
         group.slot.map(|slot| self.listeners.remove(&slot));
     }
 
@@ -407,10 +422,10 @@ impl Mqtt {
         will: impl Fn(&Will) -> bool,
         retained: impl Fn(&Retained) -> bool,
     ) {
-        for (_, left) in self.wills.extract_if(.., |_, left| will(&left.will)) {
+        for (_, left) in self.wills.extract_if(|left| will(&left.will)) {
             self.usage.change(&left.will.holder, left.will.footprint(), 0);
         }
-        for (_, kept) in self.retained.extract_if(.., |_, kept| retained(kept)) {
+        for (_, kept) in self.retained.extract_if(retained) {
             self.usage.change(&kept.holder, kept.message.footprint(), 0);
         }
     }

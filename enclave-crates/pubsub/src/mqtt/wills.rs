@@ -87,7 +87,7 @@ impl Router {
     }
 
     fn set_will_stage(&mut self, id: WillId, stage: WillStage) {
-        self.mqtt.wills.entry(id).and_modify(|left| left.stage = stage);
+        self.mqtt.wills.get_mut(&id).into_iter().for_each(|left| left.stage = stage);
     }
 
     /// Starts the delay of a will whose connection has ended.

@@ -13,6 +13,7 @@ use cloister_pipeline::{
     messages::{Commit, Ending},
     notes::Notes,
 };
+use cloister_runtime::cow::CowBox;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -22,23 +23,24 @@ use crate::{log::place::Cursor, protocol::origin};
 /// What a pipeline or an upload takes besides its definition, checkpoint and results.
 pub const OVERHEAD_BYTES: usize = Notes::BYTES + (128 << 10);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pipelines {
-    pub all: BTreeMap<PipelineId, Pipeline>,
+    pub all: BTreeMap<PipelineId, CowBox<Pipeline>>,
     /// The definitions that are being submitted, by analyst and name.
-    pub uploads: BTreeMap<(String, String), Upload>,
+    pub uploads: BTreeMap<(String, String), CowBox<Upload>>,
 }
 
 /// Large values are kept in pieces, so that one never needs a second copy while it grows.
 pub type Pieces = Vec<ByteBuf>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Upload {
     pub pieces: Pieces,
     /// When it was first seen by a poll after its last piece. This is not stored.
     pub seen_ms: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Pipeline {
     pub analyst: String,
     pub terms: Terms,
@@ -129,7 +131,7 @@ impl Pipelines {
     }
 
     pub fn of(&self, analyst: &str) -> impl Iterator<Item = (PipelineId, &Pipeline)> {
-        let all = self.all.iter().map(|(id, pipeline)| (*id, pipeline));
+        let all = self.all.iter().map(|(id, pipeline)| (*id, &**pipeline));
         all.filter(move |(_, pipeline)| pipeline.analyst == analyst)
     }
 
@@ -139,7 +141,7 @@ impl Pipelines {
         let pipelines = self.all.values().filter(|pipeline| is_meant(&pipeline.analyst));
         let uploads = self.uploads.iter().filter(|((analyst, _), _)| is_meant(analyst));
         let uploads = uploads.map(|(_, upload)| OVERHEAD_BYTES + memory(&upload.pieces));
-        pipelines.map(Pipeline::memory).chain(uploads).sum()
+        pipelines.map(|pipeline| pipeline.memory()).chain(uploads).sum()
     }
 
     /// Drops all that belongs to a name that was revoked.
@@ -171,14 +173,14 @@ impl Pipelines {
             Change::Defined { id, analyst, terms, permit, reset } => {
                 let upload = self.uploads.remove(&(analyst.clone(), terms.name.clone()));
                 let mut pipeline =
-                    Pipeline::new(analyst, terms, *permit, upload.unwrap_or_default());
-                if let Some(old) = self.all.remove(&id) {
+                    Pipeline::new(analyst, terms, *permit, upload.unwrap_or_default().into_inner());
+                if let Some(old) = self.all.remove(&id).map(CowBox::into_inner) {
                     pipeline.checkpoint = if reset { Pieces::new() } else { old.checkpoint };
                     (pipeline.position, pipeline.read) = (old.position, old.read);
                     (pipeline.unpublished, pipeline.published) = (old.unpublished, old.published);
                     (pipeline.notes, pipeline.next_number) = (old.notes, old.next_number);
                 }
-                self.all.insert(id, pipeline);
+                self.all.insert(id, CowBox::new(pipeline));
             }
             Change::Of(id, step) => {
                 if let Some(pipeline) = self.all.get_mut(&id) {

@@ -210,7 +210,7 @@ impl<S: Service> Serving<S> {
             self.certifier.replace(subject, network);
         }
         let certified = self.certifier.current.as_ref().and_then(|current| current.service_key);
-        if is_stored && certified == Some(key) && !self.compacting {
+        if is_stored && certified == Some(key) && !self.journal.is_compacting() {
             for call in switching.drain(..) {
                 let rotated = Rotated {
                     generation: self.journal.root().generation(),

@@ -19,8 +19,10 @@ use crate::{
     failure::Failure,
     identity::{change::Change, context::Context, recovery::Kit},
     network::{admission, connections::Network, host_channel::HostChannel, peer::Call},
+    platform::heap,
     service::{definition::Service, outbox::Outbox},
     state::{
+        compaction::Piece,
         journal::Journal,
         machine::State,
         snapshot::{Progress, Snapshot},
@@ -30,11 +32,11 @@ use crate::{
 
 pub(crate) struct Serving<S> {
     pub(super) journal: Journal,
-    /// `None` while the snapshot has it, or a replica reads the log again.
+    /// `None` while a snapshot reads it in place of a copy, or a replica reads the log again.
     pub(super) state: Option<State<S>>,
     pub(super) replica: Option<Replicating<S>>,
     pub(super) snapshot: Option<Snapshot<S>>,
-    /// A snapshot is due, and requests wait until it is written.
+    /// A piece of a snapshot is due, and requests wait until it is on its way.
     pub(super) compacting: bool,
     pub(super) certifier: Certifier,
     pub(super) changing: Changing,
@@ -276,7 +278,7 @@ impl<S: Service> Serving<S> {
             }
             self.journal.end_work();
             let size = self.state.as_ref().map_or(0, |state| state.service.size());
-            self.compacting = self.journal.wants_snapshot(size) && self.journal.has_turn();
+            self.compacting = self.journal.wants_piece(size);
         }
         self.finish_rotation(context, network)?;
         network.hold_fresh(|| {
@@ -346,20 +348,32 @@ impl<S: Service> Serving<S> {
     }
 
     fn compact(&mut self, network: &mut Network) -> Result<(), Failure> {
+        self.snapshot.take_if(|_| !self.journal.has_snapshot());
         if !self.compacting || !self.journal.is_settled() {
             return Ok(());
         }
-        let snapshot = self.snapshot.take().or_else(|| self.state.take().map(Snapshot::new));
-        let Some(mut snapshot) = snapshot else { return Ok(()) };
-        let Progress { entries, state } = snapshot.next_piece()?;
-        self.journal.write_piece(
-            &zeroize::Zeroizing::new(entries),
-            state.is_some(),
-            &mut network.actions,
-        )?;
-        self.compacting = state.is_none();
-        self.snapshot = state.is_none().then_some(snapshot);
-        self.state = state;
+        if !self.journal.has_snapshot()
+            && let Some(state) = &self.state
+        {
+            // At worst every part of the state changes while the copy is read.
+            let reserved = heap::in_use();
+            let copy = heap::has_room_for(reserved).then(|| state.copy()).flatten();
+            self.journal.begin_snapshot(state.service.size(), copy.is_some().then_some(reserved));
+            self.snapshot = copy.or_else(|| self.state.take()).map(Snapshot::new);
+        }
+        let piece = match &mut self.snapshot {
+            Some(snapshot) => {
+                let Progress { entries, state } = snapshot.next_piece()?;
+                let is_last = state.is_some();
+                self.snapshot.take_if(|_| is_last);
+                // The state itself comes back, and a copy is dropped.
+                self.state = self.state.take().or(state);
+                Piece::State { entries: entries.into(), is_last }
+            }
+            None => Piece::Changes,
+        };
+        let is_behind = self.journal.write_piece(piece, &mut network.actions)?;
+        self.compacting = is_behind || self.state.is_none();
         Ok(())
     }
 

@@ -45,6 +45,23 @@ pub(crate) fn is_outgrown() -> bool {
     false
 }
 
+/// How much of an enclave's heap is allocated. The `native` backend has no such limit, and keeps no count.
+pub(crate) fn in_use() -> usize {
+    #[cfg(cloister_enclave)]
+    return super::sgx::allocated_heap();
+    #[cfg(not(cloister_enclave))]
+    0
+}
+
+/// Whether `bytes` more would still leave the 200 MiB that the runtime may need.
+#[cfg_attr(not(cloister_enclave), expect(unused_variables))]
+pub(crate) fn has_room_for(bytes: usize) -> bool {
+    #[cfg(cloister_enclave)]
+    return in_use() + bytes + (200 << 20) <= super::sgx::get_heap_size();
+    #[cfg(not(cloister_enclave))]
+    true
+}
+
 #[cfg(any(cloister_enclave, test))]
 fn part(size: usize, least: usize, full: usize) -> usize {
     match size < full && least < full {

@@ -118,8 +118,18 @@ pub trait Service: Sized + 'static {
     fn apply(&mut self, change: Self::Change);
 
     /// Changes that build the present state from an empty one. They are read a few at a time, and
-    /// no other method is called until the last has been.
+    /// requests wait until the last has been, unless there is [a copy](Self::copy_for_snapshot) to read.
     fn snapshot(&self) -> impl Iterator<Item = Self::Change>;
+
+    /// Gives `fresh`, which comes from [`new`](Self::new), all that [`snapshot`](Self::snapshot) reads.
+    /// The snapshot is then read from that copy, and requests go on meanwhile. No other method is
+    /// called on it.
+    ///
+    /// The copy must be quick to make, so keep large tables in the collections of [`cow`](crate::cow).
+    /// A state of a few megabytes needs none.
+    fn copy_for_snapshot(&self, _fresh: Self) -> Option<Self> {
+        None
+    }
 
     /// A number that rises and falls with the durable state. When it halves, the log is compacted.
     /// A service whose changes never delete much need not give one.
@@ -286,5 +296,9 @@ impl<S: Service> StateMachine for S {
 
     fn changes(&self) -> impl Iterator<Item = Self::Change> {
         self.snapshot()
+    }
+
+    fn copy(&self, settings: &Settings) -> Option<Self> {
+        self.copy_for_snapshot(S::new(settings).ok()?)
     }
 }

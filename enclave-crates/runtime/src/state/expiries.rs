@@ -1,13 +1,10 @@
 //! When each name's grants end, and which names have lapsed.
 
-use alloc::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    string::String,
-    vec::Vec,
-};
+use alloc::{rc::Rc, string::String, vec::Vec};
 
 use serde::{Deserialize, Serialize};
+
+use crate::cow::{CowMap, CowSet};
 
 /// What a name counts for beyond its bytes.
 const NAME_COST: usize = 144;
@@ -19,11 +16,11 @@ pub(crate) struct Expiry {
     pub expires: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Expiries {
-    by_name: BTreeMap<Rc<str>, Expiry>,
+    by_name: CowMap<Rc<str>, Expiry>,
     /// The next name to lapse is the first, and the lapsed one that ended latest is the last.
-    ordered: BTreeSet<(Expiry, Rc<str>)>,
+    ordered: CowSet<(Expiry, Rc<str>)>,
     bytes: usize,
 }
 

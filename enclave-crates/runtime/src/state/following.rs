@@ -89,7 +89,7 @@ impl Journal {
     }
 
     /// Takes another replica's record, and says whether it revoked a name. There is no `state`
-    /// while a snapshot is due.
+    /// while a piece of a snapshot is due.
     pub fn follow<S: StateMachine>(
         &mut self,
         state: Option<&mut State<S>>,
@@ -130,16 +130,12 @@ impl Journal {
         if self.witness.is_none() {
             replica.confirmed = self.chain.head;
         }
-        let Part::Snapshot { first, last } = &record.part else {
-            return state.follow(record.entries).map_err(unreadable);
-        };
-        // Another replica's snapshot adds nothing to the state, but its size tells when the next is due.
-        let before = first.as_ref().map(|_| 0).or(replica.snapshot_bytes);
-        replica.snapshot_bytes = before.map(|before| before + sealed.len());
-        if let Some(bytes) = replica.snapshot_bytes.take_if(|_| *last) {
-            (self.chain.snapshot_bytes, self.chain.kept_bytes, self.peak_size) = (bytes, bytes, 0);
+        self.compaction.followed(&mut self.chain, &record.part, record.entries, sealed.len());
+        match record.part {
+            Part::Changes => state.follow(record.entries).map_err(unreadable),
+            // Another replica's snapshot adds nothing to the state.
+            Part::Snapshot { .. } => Ok(false),
         }
-        Ok(false)
     }
 
     /// The records that were asked for have come. `last` is the hash of the store's newest.

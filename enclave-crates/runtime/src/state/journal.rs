@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 
 use super::{
     chain::{Chain, Part},
+    compaction::{Compaction, Piece},
     machine::{Entry, MAX_ENTRIES, State, StateMachine, Unwritable},
     replay::Replayed,
     replica::{Goal, Replica, Stage, Turn},
@@ -28,8 +29,6 @@ use crate::{
 
 /// A record is closed once its entries take this many bytes.
 const FULL_RECORD: usize = (512 << 10) - 64;
-/// A log smaller than this is not worth compacting.
-const SMALL_LOG: usize = 1 << 20;
 
 /// The writing end of the log.
 pub(crate) struct Journal {
@@ -48,7 +47,7 @@ pub(crate) struct Journal {
     pub(super) head_key: Bytes32,
     pub(super) key_since: u64,
     pub(super) key_round: u64,
-    pub(super) must_compact: bool,
+    pub(super) compaction: Compaction,
     pub(super) chain: Chain,
     pub witness: Option<Witness>,
     /// `None` if no other enclave writes this log.
@@ -63,12 +62,6 @@ pub(crate) struct Journal {
     pub(super) must_check: bool,
     pub(super) step: Step,
     pub rounds_begun: u64,
-    /// The first position and the sealed size of the snapshot being written.
-    snapshot: Option<(u64, usize)>,
-    /// Where the newest whole snapshot begins, if this run wrote it.
-    keep_from: u64,
-    /// The service's greatest size since then.
-    pub(super) peak_size: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -142,7 +135,7 @@ impl Journal {
             prepared: None,
             next_for: None,
             is_next_open: false,
-            must_compact: false,
+            compaction: Compaction::default(),
             root,
             chain,
             witness,
@@ -150,9 +143,6 @@ impl Journal {
             waiting: Vec::new(),
             step: Step::Idle,
             rounds_begun: 0,
-            snapshot: None,
-            keep_from: 0,
-            peak_size: 0,
         })
     }
 
@@ -257,6 +247,7 @@ impl Journal {
         }
         if self.must_write {
             let entries = Zeroizing::new(mem::take(&mut self.waiting));
+            self.compaction.changed(&entries);
             self.write(Part::Changes, &entries, actions)?;
         } else if mem::take(&mut self.must_check) {
             self.rounds_begun += 1;
@@ -268,13 +259,33 @@ impl Journal {
         Ok(())
     }
 
-    /// Whether the log has outgrown a state of this `size`.
-    pub fn wants_snapshot(&mut self, size: usize) -> bool {
-        self.peak_size = self.peak_size.max(size);
-        let Chain { kept_bytes, snapshot_bytes, .. } = self.chain;
-        self.must_compact
-            || kept_bytes > SMALL_LOG
-                && (kept_bytes > 2 * snapshot_bytes || size < self.peak_size / 2)
+    /// Whether a piece of a snapshot is to be written before any further request is taken. Pieces and
+    /// changes take turns, and a replica writes one piece each time that it has the turn.
+    pub fn wants_piece(&mut self, size: usize) -> bool {
+        let is_due = self.compaction.is_due(&self.chain, size);
+        if self.is_compacting() {
+            self.take_turn(false);
+        }
+        let is_turn_used = self.turn().is_some_and(|turn| turn.is_used());
+        self.has_turn()
+            && self.compaction.own.as_ref().map_or(is_due, |own| {
+                own.is_behind() || own.round <= self.rounds_over() && !is_turn_used
+            })
+    }
+
+    /// Whether this run has a snapshot to finish.
+    pub fn has_snapshot(&self) -> bool {
+        self.compaction.own.is_some()
+    }
+
+    /// The same, or one that it must begin.
+    pub fn is_compacting(&self) -> bool {
+        self.has_snapshot() || self.compaction.is_forced
+    }
+
+    /// Begins a snapshot of a state of this `size`. Its copy may come to take `reserved` bytes of heap.
+    pub fn begin_snapshot(&mut self, size: usize, reserved: Option<usize>) {
+        self.compaction.begin(&self.chain, size, reserved);
     }
 
     /// Whether all changes so far are written, so that a piece of a snapshot can be next.
@@ -297,25 +308,26 @@ impl Journal {
         }
     }
 
-    /// Writes the next piece of a snapshot as a round of its own.
+    /// Writes the next piece of a snapshot as a round of its own. Returns whether another must follow
+    /// before any request is taken.
     pub fn write_piece(
         &mut self,
-        entries: &[u8],
-        last: bool,
+        piece: Piece,
         actions: &mut ActionWriter,
-    ) -> Result<(), Failure> {
-        let first = self.snapshot.is_none().then(|| self.chain.runs.0.clone());
-        let (start, bytes) = self.snapshot.take().unwrap_or((self.chain.head.position + 1, 0));
-        let bytes = bytes + self.write(Part::Snapshot { first, last }, entries, actions)?;
-        if last {
+    ) -> Result<bool, Failure> {
+        let Some(mut own) = self.compaction.own.take() else { return Ok(false) };
+        let (part, entries) = own.prepare(piece, &self.chain);
+        let is_last = matches!(part, Part::Snapshot { last: true, .. });
+        own.written(self.write(part, &entries, actions)?, self.rounds_begun);
+        let is_behind = own.is_behind();
+        self.compaction.own = Some(own);
+        self.turn().into_iter().for_each(|turn| turn.has_piece = true);
+        if is_last {
+            self.compaction.finish(&mut self.chain);
             // The older records go with the next one, which follows only once this is witnessed.
-            (self.keep_from, self.must_write, self.peak_size) = (start, true, 0);
-            (self.chain.snapshot_bytes, self.chain.kept_bytes) = (bytes, bytes);
-            self.must_compact = false;
-        } else {
-            self.snapshot = Some((start, bytes));
+            self.must_write = true;
         }
-        Ok(())
+        Ok(is_behind && !is_last)
     }
 
     fn write(
@@ -327,7 +339,7 @@ impl Journal {
         let previous = self.chain.head.hash.0;
         let sealed = self.chain.append(&self.root.log_key, self.run, part, entries)?;
         let (position, record, keep_from) =
-            (self.chain.head.position, Bytes::new(&sealed), self.keep_from);
+            (self.chain.head.position, Bytes::new(&sealed), self.compaction.keep_from);
         actions.push(&Action::Store(match self.replica {
             Some(_) => Write::Extend { previous, position, record, keep_from },
             None => Write::Append { position, record, keep_from },

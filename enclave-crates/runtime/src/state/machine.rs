@@ -1,6 +1,6 @@
 //! All that the log describes: the service, and the runtime's own durable state beside it.
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use alloc::{string::String, vec::Vec};
 use core::ops::{
     Bound::{Excluded, Unbounded},
     RangeInclusive,
@@ -17,6 +17,7 @@ use super::{
     witness::Witness,
 };
 use crate::{
+    cow::CowMap,
     failure::Failure,
     identity::{
         change::{Change, Edit},
@@ -30,7 +31,7 @@ use crate::{
 pub(super) const MAX_ENTRIES: usize = 2 << 20;
 
 /// What the log needs of a service.
-pub(crate) trait StateMachine: 'static {
+pub(crate) trait StateMachine: Sized + 'static {
     type Change: Serialize + DeserializeOwned;
 
     fn apply_own(&mut self, change: Self::Change);
@@ -39,6 +40,8 @@ pub(crate) trait StateMachine: 'static {
     fn apply_settings(&mut self, settings: &Settings);
     fn apply_voiding(&mut self, issued_us: RangeInclusive<u64>);
     fn changes(&self) -> impl Iterator<Item = Self::Change>;
+    /// A copy that gives the same changes, if the service can make one quickly.
+    fn copy(&self, settings: &Settings) -> Option<Self>;
 }
 
 /// One change in a record.
@@ -108,8 +111,8 @@ pub(crate) struct State<S> {
 }
 
 /// For each revoked name, the time up to which its grants are void.
-#[derive(Default)]
-pub(crate) struct Revocations(BTreeMap<String, u64>);
+#[derive(Clone, Default)]
+pub(crate) struct Revocations(CowMap<String, u64>);
 
 impl Revocations {
     pub const LIMIT: usize = 200_000;
@@ -150,6 +153,21 @@ impl<S: StateMachine> State<S> {
         }
     }
 
+    /// A copy for a snapshot to read, which shares most of its memory.
+    pub fn copy(&self) -> Option<Self> {
+        Some(Self {
+            service: self.service.copy(&self.configuration.settings)?,
+            authority: self.authority.clone(),
+            rollover: self.rollover.clone(),
+            is_exposed: self.is_exposed,
+            revocations: self.revocations.clone(),
+            expiries: self.expiries.clone(),
+            configuration: self.configuration.clone(),
+            handover: self.handover,
+            announced: String::new(),
+        })
+    }
+
     /// The key of the witness that confirms this log. It lags the configuration until the handover.
     pub fn witness_key(&self) -> Option<Bytes32> {
         self.configuration.witness_after(self.handover.changes)
@@ -177,7 +195,7 @@ impl<S: StateMachine> State<S> {
             Entry::Authority(key) => self.authority = key,
             Entry::Rotated(rollover) => self.rollover = Some(rollover),
             Entry::Revoked { name, issued_us } => {
-                let until = self.revocations.0.entry(present_name(&name).into()).or_default();
+                let until = self.revocations.0.get_or_insert_with(present_name(&name).into(), || 0);
                 *until = issued_us.max(*until);
                 self.expiries.remove(&name);
             }
@@ -210,7 +228,7 @@ impl<S: StateMachine> State<S> {
             if *key == self.configuration.owner {
                 continue;
             } else if !keep_grants && self.configuration.issuer() == Ok(None) {
-                revoked.clear();
+                *revoked = CowMap::default();
                 self.expiries.end_all(now_us / 1_000_000);
             }
             revoked.remove("owner");

@@ -1,11 +1,12 @@
 //! The sealed log: one hash chain of encrypted records, kept fresh by a witness and shared by
 //! replicas.
 //!
-//! A snapshot is appended like any other record. Once it is durable and witnessed, all that came
-//! before it is dropped, so a log always begins with a whole snapshot.
+//! A snapshot is appended in pieces, like any other records. Once it is durable and witnessed, all
+//! that came before it is dropped, so a log always begins with a whole snapshot.
 
 pub mod authority;
 mod chain;
+pub mod compaction;
 pub mod expiries;
 mod following;
 pub mod journal;

@@ -83,6 +83,8 @@ impl<S: StateMachine> Replay<S> {
                 self.chain.snapshot_bytes += sealed.len();
                 self.has_snapshot = *last;
             }
+            // The snapshot's last pieces hold these changes again.
+            (Part::Changes, false) if !is_first => {}
             (_, false) => return Err(Failure::NoSnapshot),
         }
         self.chain.advance(position, &record, sealed);

@@ -21,8 +21,6 @@ pub(super) struct Replica {
     /// The arriving records do not follow this memory, so it must be reloaded once all have come.
     pub has_diverged: bool,
     pub must_reload: bool,
-    /// The sealed size so far of another replica's snapshot.
-    pub snapshot_bytes: Option<usize>,
 }
 
 /// Why records are read.
@@ -54,6 +52,8 @@ pub(super) struct Turn {
     pub is_kept: bool,
     /// A commit was refused since this was last taken.
     pub has_refused: bool,
+    /// A piece of a snapshot has been written in this turn.
+    pub has_piece: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -73,7 +73,13 @@ impl Turn {
         self.is_wanted && self.stage == Stage::Others
     }
 
+    /// Whether others should write before the next piece of a snapshot.
+    pub fn is_used(&self) -> bool {
+        self.has_piece && self.stage == Stage::Ending
+    }
+
     pub fn end(&mut self, actions: &mut ActionWriter) {
+        self.has_piece = false;
         if mem::take(&mut self.stage) != Stage::Others {
             actions.push(&Action::EndTurn);
         }

@@ -51,7 +51,8 @@ impl Journal {
             state.apply(self.add_without_turn(entry).map_err(Failure::Rotation)?);
         }
         // A snapshot lets the host drop the records that the old key opens.
-        (self.root, self.must_compact) = (root, true);
+        self.compaction.restart();
+        self.root = root;
         Ok(())
     }
 

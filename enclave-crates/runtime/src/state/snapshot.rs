@@ -1,4 +1,4 @@
-//! Reads the state out a piece at a time, over many calls, without a second copy of it.
+//! Reads the state out a piece at a time, over many calls.
 
 use alloc::{boxed::Box, rc::Rc, vec::Vec};
 use core::{
@@ -9,14 +9,13 @@ use core::{
     task::{Context, Poll, Waker},
 };
 
-use super::machine::{MAX_ENTRIES, State, StateMachine};
+use super::{
+    compaction::PIECE,
+    machine::{MAX_ENTRIES, State, StateMachine},
+};
 use crate::failure::Failure;
 
-/// The most entries in a piece, unless one alone is larger. A store may round a record up to a
-/// power of two, so this leaves room below one for the record's other fields.
-const PIECE: usize = 496 << 10;
-
-/// Owns the state while an iterator borrows it. A future is the safe way to hold both.
+/// Owns the state, or a copy of it, while an iterator borrows it. A future is the safe way to hold both.
 pub(crate) struct Snapshot<S> {
     reader: Pin<Box<dyn Future<Output = Result<State<S>, Failure>>>>,
     piece: Rc<Cell<Vec<u8>>>,

@@ -308,7 +308,7 @@ pub enum Action {
 }
 
 /// One line of a group's log. It is stored for good.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LogEntry<N = String> {
     /// Counts the group's entries from 1.
     pub number: u64,

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::Fleet;
 use crate::{
     state::site::get,
-    support::{options, shared},
+    support::{options, shared, wait_until},
     testnet::assert_refused,
 };
 
@@ -141,7 +141,7 @@ async fn share_replicas_keep_a_novel_for_the_people_of_rails_as_the_embedded_ser
     }
     assert!(results[0].len() == 13 && results.iter().all(|members| *members == results[0]));
     let compacted = "SELECT kept > 1 AND kept = (SELECT min(position) FROM cloister_records) FROM cloister_logs";
-    assert_eq!(fleet.postgres.sql("cloister", compacted), "t");
+    wait_until("the old records are deleted", || fleet.postgres.sql("cloister", compacted) == "t");
     fleet.restart(1);
     let admin = share::Admin::connect(&fleet.at(1, &fleet.grant("ada", "admin"))).await.unwrap();
     assert_eq!(admin.members("book-club").await.unwrap(), results[0]);

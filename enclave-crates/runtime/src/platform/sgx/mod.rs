@@ -11,4 +11,4 @@ mod key_request;
 mod support;
 
 #[cfg(cloister_enclave)]
-pub(super) use support::untouched_heap;
+pub(super) use support::{allocated_heap, get_heap_size, untouched_heap};

@@ -4,6 +4,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_long;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 unsafe extern "C" {
     safe fn abort() -> !;
@@ -12,7 +13,7 @@ unsafe extern "C" {
     fn free(block: *mut u8);
     fn sgx_read_rand(bytes: *mut u8, size: usize) -> u32;
     /// The most that the heap can have on this CPU.
-    pub(super) safe fn get_heap_size() -> usize;
+    pub(crate) safe fn get_heap_size() -> usize;
     static mut g_peak_heap_used: usize;
 }
 
@@ -20,6 +21,20 @@ unsafe extern "C" {
 pub(crate) fn untouched_heap() -> usize {
     // SAFETY: only the allocator writes it, on this thread.
     get_heap_size().saturating_sub(unsafe { g_peak_heap_used })
+}
+
+/// How much of the heap Rust holds now.
+pub(crate) fn allocated_heap() -> usize {
+    ALLOCATED.load(Relaxed)
+}
+
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+/// About what the C library adds to each block.
+const BLOCK_OVERHEAD: usize = 16;
+
+/// There is one thread, so this needs no locked instruction.
+fn count(freed: usize, taken: usize) {
+    ALLOCATED.store(allocated_heap().wrapping_sub(freed).wrapping_add(taken), Relaxed);
 }
 
 /// The trusted C library's heap.
@@ -34,16 +49,19 @@ const MALLOC_ALIGNMENT: usize = 16;
 // SAFETY: `memalign` returns null or an unshared block of the size and alignment asked for.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(0, layout.size() + BLOCK_OVERHEAD);
         // SAFETY: a layout's alignment is a power of two.
         unsafe { memalign(layout.align(), layout.size()) }
     }
 
-    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(layout.size() + BLOCK_OVERHEAD, 0);
         // SAFETY: the caller got the block from this allocator.
         unsafe { free(block) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(layout.size(), size);
         // SAFETY: the caller got the block, with this layout, from this allocator.
         unsafe {
             if layout.align() <= MALLOC_ALIGNMENT {
