@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cloister_attest::{PublicKey, SigningKey, names::nfd, normalise_name};
-use cloister_seal::Bytes32;
+use cloister_runtime::capabilities::binding::key_hash;
 use pem::Pem;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ fn create_key(path: &Path) -> Result<SigningKey, Error> {
 }
 
 pub(crate) fn fingerprint(key: &PublicKey) -> String {
-    format!("{:.32}", Bytes32::hash("cloister key fingerprint", &[key.as_bytes()]))
+    format!("{:.32}", key_hash(key))
 }
 
 /// A client's name and public key, with which it asks for a grant to a key that only it has.

@@ -97,8 +97,13 @@ impl<'a> Issuers<'a> {
 }
 
 fn member(grant: Grant, holder: &PublicKey) -> Member {
-    let key = Bytes32::hash("cloister grant key 1", &[&codec::encode(holder)]);
-    Member { grant, is_owner: false, is_issuer: false, key }
+    Member { grant, is_owner: false, is_issuer: false, key: key_hash(holder) }
+}
+
+/// What [`Peer::key`](crate::Peer::key) gives for this key. Its first 32 digits are the key's
+/// *fingerprint*, which `cloister request` prints.
+pub fn key_hash(key: &PublicKey) -> Bytes32 {
+    Bytes32::hash("cloister grant key 1", &[&codec::encode(key)])
 }
 
 /// The refusal for a grant that has expired.

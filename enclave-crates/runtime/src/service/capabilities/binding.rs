@@ -28,6 +28,8 @@ use cloister_attest::Grant;
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 
+pub use crate::network::admission::key_hash;
+
 /// Which key has a name. Its encoding is stable, so a service can store it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding<K = Bytes32> {
