@@ -1,5 +1,7 @@
 //! Sealing a provider's table into the store, and listing and removing datasets.
 
+use std::collections::BTreeSet;
+
 use cloister_cleanroom_enclave::{
     dataset::{Column, ColumnKind, Manifest, check_name},
     limits::SPLITS,
@@ -86,10 +88,14 @@ impl Room {
 
 fn seal(mut table: Table, secret: Secret, upload: &mut Upload) -> Result<Manifest, Error> {
     let key = secret.job_key()?;
-    let mut manifest =
-        Manifest { secret, columns: columns(&table), has_header: true, splits: vec![] };
+    let mut manifest = Manifest {
+        secret,
+        columns: columns(&table, &BTreeSet::new()),
+        has_header: true,
+        splits: vec![],
+    };
     manifest.check()?;
-    manifest.has_header = seal_table(&mut table, &key, |split, rows| {
+    let shape = seal_table(&mut table, &key, |split, rows| {
         manifest.splits.push((chunk_hash(&split), rows as u32));
         if manifest.splits.len() > SPLITS {
             manifest.check()?;
@@ -98,13 +104,13 @@ fn seal(mut table: Table, secret: Secret, upload: &mut Upload) -> Result<Manifes
     })?;
     table.notices().iter().for_each(|notice| tracing::warn!("{notice}"));
     // Later rows can widen a type, and JSON can add columns.
-    manifest.columns = columns(&table);
+    (manifest.columns, manifest.has_header) = (columns(&table, &shape.nested), shape.has_header);
     Ok(manifest.check().map(|()| manifest)?)
 }
 
-fn columns(table: &Table) -> Vec<Column> {
+fn columns(table: &Table, nested: &BTreeSet<String>) -> Vec<Column> {
     let columns = table.columns().iter().map(|column| {
-        let kind = match column.kind() {
+        let kind = match column.kind().filter(|_| !nested.contains(column.name())) {
             Some(ColumnType::Bool) => ColumnKind::Bool,
             Some(ColumnType::Integer) => ColumnKind::Integer,
             Some(ColumnType::Number) => ColumnKind::Number,

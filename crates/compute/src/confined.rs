@@ -1,13 +1,13 @@
 //! Jobs whose client has no key: sealing their inputs, scheduling them, and opening their results.
 
-use std::{fmt, sync::Arc, task::Poll, time::Duration};
+use std::{collections::BTreeSet, fmt, sync::Arc, task::Poll, time::Duration};
 
 use cloister_jobs::{
     chunk::{JobId, JobKey, TaskId},
     confined::{FailureKind, Param, Program, Secret},
 };
 use cloister_lua::{Lua, Pool, Returned, Role, wire};
-use cloister_records::Table;
+use cloister_records::{Cell, Table};
 use cloister_worker_enclave::{
     batch::{self, Entry},
     limits::POOL_BYTES,
@@ -147,16 +147,26 @@ impl Job {
     }
 }
 
+/// What [`seal_table`] has seen of a table, beyond its columns' types.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableShape {
+    /// Whether the rows have the columns of a header, as those of JSON do not.
+    pub has_header: bool,
+    /// The columns in which a script finds tables, though their type is text.
+    pub nested: BTreeSet<String>,
+}
+
 /// Cuts a table into the sealed splits of a confined job's input, and gives `keep` each with its number
-/// of rows. Returns whether the rows have the columns of a header, as those of JSON do not.
+/// of rows.
 pub fn seal_table<E: From<Error>>(
     table: &mut Table,
     key: &JobKey,
     mut keep: impl FnMut(Vec<u8>, u64) -> Result<(), E>,
-) -> Result<bool, E> {
+) -> Result<TableShape, E> {
     let (name, mut layout, mut start) = (table.name().to_owned(), None, Vec::new());
     let (mut bytes, mut row_key, mut cells) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut number, mut rows, mut count) = (0, 0, 0);
+    let (mut number, mut rows, mut count, mut nested) = (0, 0, 0, BTreeSet::new());
     let mut flush = |bytes: &[u8], number, rows| {
         keep(key.seal(TaskId::split(number), bytes).map_err(Error::from)?, rows)
     };
@@ -168,6 +178,11 @@ pub fn seal_table<E: From<Error>>(
             bytes.clone_from(&start);
             layout
         });
+        for field in row.fields().filter(|field| matches!(field.cell, Cell::Nested(_))) {
+            if !nested.contains(field.name) {
+                nested.insert(field.name.to_owned());
+            }
+        }
         cells.clear();
         layout.put(&mut cells, &row, &name).map_err(Error::from)?;
         if cells.len() > wire::RECORD_BYTES {
@@ -185,7 +200,7 @@ pub fn seal_table<E: From<Error>>(
     if rows > 0 {
         flush(&bytes, number, rows)?;
     }
-    Ok(!matches!(layout, Some(Layout::Json)))
+    Ok(TableShape { has_header: !matches!(layout, Some(Layout::Json)), nested })
 }
 
 /// Opens and sorts the chunks of a confined job's results.

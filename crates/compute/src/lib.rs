@@ -71,7 +71,7 @@ pub use cloister_pubsub_enclave::pipelines::protocol::{
 pub use cloister_records::{Encoding, Options as TableOptions, TableFormat};
 pub use cloister_worker_enclave::limits;
 pub use cluster::Cluster;
-pub use confined::{ConfinedJob, ResultReader, seal_table};
+pub use confined::{ConfinedJob, ResultReader, TableShape, seal_table};
 pub use custody::Custodian;
 pub use error::{ChunkFault, DriverFailure, Error, JetStreamError, Limit, SparkError};
 pub use input::{Input, InputKind, Lookup};

@@ -196,3 +196,15 @@ async fn a_join_of_numbers_with_text_is_refused_and_a_trial_shows_errors_in_full
     let looking_up = job("function map() lookup('airlines', 'carrier') end function reduce() end");
     refused(looking_up.try_on(&cluster, &datasets, 50), "a clean room has no lookup tables");
 }
+
+#[tokio::test]
+async fn a_nested_value_is_a_table_and_is_not_listed_as_text() {
+    let rig = Rig::new(1).await;
+    let rows = r#"{"id":"patient-1","visit":{"days":3}}"#.to_owned() + "\n";
+    let put = rig.south.put("patients", table(rows.repeat(10))).await.unwrap();
+    let columns = put.columns.iter().map(|column| (&*column.name, column.kind.name()));
+    assert_eq!(Vec::from_iter(columns), [("id", "text"), ("visit", "any")]);
+    let days = job("function map(_, row) if row.visit then push('days', row.visit.days) end end
+        function reduce(key, all) push(key, #all * all[1]) end");
+    assert_eq!(rig.run(rig.approved(&days).await).await.unwrap(), "days\t30\n");
+}
