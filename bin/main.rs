@@ -122,7 +122,7 @@ async fn run(command: Command, dir: &Path) -> anyhow::Result<ExitCode> {
         Command::Request(args) => grant::request(args, dir)?,
         Command::Grant(args) => grant::run(args, dir, systems).await?,
         Command::Grants(command) => grants::run(command, dir, systems).await?,
-        Command::Revoke(args) => revoke::run(args, dir).await?,
+        Command::Revoke(args) => revoke::run(args, dir, systems).await?,
         Command::Status(args) => status::run(args, dir).await?,
         Command::Passphrase(args) => passphrase::run(args)?,
         Command::Pubsub(command) => pubsub::run(command, dir).await?,

@@ -13,6 +13,7 @@ pub fn system() -> System {
     let mut rules = GrantRules::default();
     rules.check = check_grant;
     rules.required_systems = &[(PROVIDER, CleanRoom::SYSTEM), (PROVIDER, "worker")];
+    rules.essential_role = Some(PROVIDER);
     System::of::<CleanRoom>()
         .with_roles(&[PROVIDER, ANALYST])
         .with_store()

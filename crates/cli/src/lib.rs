@@ -92,7 +92,7 @@ pub fn main<Own: Subcommand>(
             Command::Request(args) => grant::request(args, &dir)?,
             Command::Grant(args) => grant::run(args, &dir, systems).await?,
             Command::Grants(command) => grants::run(command, &dir, systems).await?,
-            Command::Revoke(args) => revoke::run(args, &dir).await?,
+            Command::Revoke(args) => revoke::run(args, &dir, systems).await?,
             Command::Status(args) => status::run(args, &dir).await?,
             Command::Passphrase(args) => passphrase::run(args)?,
             Command::Config(command) => config::run(command, &dir, systems).await?,

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use cloister_client::Error;
+use cloister_host::System;
 use serde_json::json;
 
 use crate::{
-    flags::{GrantorFlags, usage},
+    flags::{GrantorFlags, usage, with_rules},
     output::Format,
 };
 
@@ -29,9 +30,9 @@ pub struct Args {
     format: Format,
 }
 
-/// Runs `revoke` for the deployment in `dir`.
-pub async fn run(args: Args, dir: &Path) -> anyhow::Result<()> {
-    let owner = args.grantor.load(dir)?;
+/// Runs `revoke` for the deployment in `dir`, under the rules that `systems` declare.
+pub async fn run(args: Args, dir: &Path, systems: &[System]) -> anyhow::Result<()> {
+    let owner = with_rules(args.grantor.load(dir)?, systems);
     let outcome = match (args.address.as_deref(), &args.system[..]) {
         (None, []) => owner.revoke(&args.name).await,
         (Some(_), [] | [_, _, ..]) => usage("--address needs one --system"),

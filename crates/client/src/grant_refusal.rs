@@ -47,6 +47,11 @@ pub enum GrantRefusal {
         "this profile pins the key of the running service, which the owner has not seen; start `{system}`, and grant again"
     )]
     UnknownServiceKey { system: String },
+    #[error(
+        "`{system}` must first learn of the revocations that were made while it was not in use; \
+         start it with `cloister serve {system}`, and run `cloister grant` again"
+    )]
+    DeferredRevocations { system: String },
     /// A request, or a profile that is to be renewed, bears another name.
     #[error("{what} is from `{}`, not from `{expected}`", found.escape_debug())]
     WrongName { what: String, found: String, expected: String },

@@ -3,6 +3,7 @@
 mod analyst;
 mod approvals;
 mod commands;
+mod grants;
 mod hosts;
 mod late_requests;
 mod limits;

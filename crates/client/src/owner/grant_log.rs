@@ -11,6 +11,7 @@
 //! | `grant` | the roles; then `expires=`, the public `key=`, and perhaps `scope=`, `by=issuer`, the `signer=` if that is not the first owner, and the time of the grant that it `replaces=`. The first release wrote only roles, and a later line of the same time completes such a line. |
 //! | `revoke` | the systems that are about to be told |
 //! | `revoked` | the systems that hold the revocation of that time |
+//! | `deferred` | a system that lacks the revocation of that time, and the role that must not be granted until it has it |
 //! | `reported` | a system that has recorded when the grant of that time ends |
 
 use std::{
@@ -50,6 +51,8 @@ pub(super) struct History {
     requested_us: BTreeMap<String, u64>,
     /// For each system, the time of the latest revocation that it is known to hold.
     confirmed_us: BTreeMap<String, u64>,
+    /// For each system, the time of the latest revocation that was deferred, and the role that waits for it.
+    deferred_us: BTreeMap<String, (u64, String)>,
     /// Each system that has recorded a grant's end, with that grant's time.
     reported_us: Vec<(String, u64)>,
 }
@@ -129,6 +132,19 @@ impl GrantLog {
         self.names.iter().filter_map(revoked).collect()
     }
 
+    /// By system, the deferred revocations that must arrive before any of `roles` is granted.
+    pub fn deferred(&self, roles: &BTreeSet<&String>) -> BTreeMap<String, Vec<(String, u64)>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for (name, history) in &self.names {
+            for (system, (time_us, role)) in &history.deferred_us {
+                if roles.contains(role) && history.confirmed_us.get(system) < Some(time_us) {
+                    all.entry(system.clone()).or_default().push((name.clone(), *time_us));
+                }
+            }
+        }
+        all
+    }
+
     /// The time for a new grant or revocation of `name`: `now`, or else just after its last one.
     pub fn next_time_us(&self, name: &str, now: Duration) -> u64 {
         let after = self.history(name).map_or(0, |history| history.latest_us + 1);
@@ -155,6 +171,13 @@ impl GrantLog {
 
     pub fn confirm_revocation(&mut self, name: &str, time_us: u64, systems: &[String]) {
         self.add("revoked", name, time_us, systems);
+    }
+
+    /// Defers the latest revocation of `name` that was meant for `system`.
+    pub fn defer_revocation(&mut self, name: &str, system: &str, role: &str) {
+        if let Some(&time_us) = self.history(name).and_then(|own| own.requested_us.get(system)) {
+            self.add("deferred", name, time_us, &[system.into(), role.into()]);
+        }
     }
 
     pub fn confirm_report(&mut self, name: &str, issued_us: u64, system: &str) {
@@ -186,6 +209,11 @@ impl GrantLog {
         let times = match verb {
             "revoke" => &mut history.requested_us,
             "revoked" => &mut history.confirmed_us,
+            "deferred" => {
+                let (system, role) = (cells.next()?, cells.next()?);
+                history.deferred_us.insert(system.into(), (time_us, role.into()));
+                return Some(());
+            }
             "reported" => {
                 history.reported_us.extend(cells.map(|system| (system.into(), time_us)));
                 return Some(());
@@ -241,9 +269,10 @@ impl History {
         self.reported_us.iter().any(|(own, time_us)| own == system && *time_us == issued_us)
     }
 
-    /// Whether `system` is known to refuse a grant of this time.
+    /// Whether `system` is known to refuse a grant of this time, or will before it has anything to protect.
     pub fn is_void_in(&self, system: &str, issued_us: u64) -> bool {
-        self.confirmed_us.get(system).is_some_and(|until| issued_us <= *until)
+        let deferred = self.deferred_us.get(system).map(|(until, _)| until);
+        self.confirmed_us.get(system).max(deferred).is_some_and(|until| issued_us <= *until)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks grants, signs them, and records them in the log.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use cloister_attest::{Grant, GrantError, PublicKey, SigningKey, issue_grant};
 use cloister_runtime::Settings;
@@ -65,6 +65,10 @@ pub(super) struct Order {
     pub kept_accepts: Vec<(String, Settings)>,
 }
 
+pub(super) fn roles_of(orders: &[Order]) -> BTreeSet<&String> {
+    orders.iter().flat_map(|order| &order.options.roles).collect()
+}
+
 /// The key that a grant is for.
 #[derive(Clone)]
 pub(super) enum ClientKey {
@@ -125,6 +129,9 @@ impl Owner {
         mut log: GrantLog,
         orders: &[Order],
     ) -> Result<Vec<Profile>, Error> {
+        if let Some((system, _)) = log.deferred(&roles_of(orders)).pop_first() {
+            return Err(GrantRefusal::DeferredRevocations { system }.into());
+        }
         let mut public = self.deployment.description.clone();
         public.collateral = None;
         for (name, system) in &mut public.systems {

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{
     grant_log::GrantLog,
-    granting::{ClientKey, GrantOptions, Order},
+    granting::{ClientKey, GrantOptions, Order, roles_of},
     grantor::{Owner, client_name},
     narrowing::lifetime,
 };
@@ -98,6 +98,7 @@ impl Owner {
         let orders = files.iter().map(|file| self.order(file, options));
         let orders = orders.collect::<Result<Vec<_>, _>>()?;
         self.pin_for(&orders).await?;
+        self.deliver_deferred(&roles_of(&orders)).await?;
         if options.renew {
             let grants: Vec<_> = orders.iter().flat_map(|order| &order.replaced).collect();
             let names = self.revoked_by_either(&grants).await?;

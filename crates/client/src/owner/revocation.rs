@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cloister_attest::Grant;
 use cloister_runtime::protocol::{ClientFrame, Control};
+use tracing::info;
 
 use super::{
     grant_log::GrantLog,
@@ -24,10 +25,19 @@ impl Owner {
     ///
     /// It succeeds only once the revocation is durable in every system of `cloister.toml` that has
     /// one of the name's roles, and in each router of a cluster. Otherwise the rest are still told,
-    /// [`Error::NotRevoked`] names those that were not, and it must be called again.
+    /// [`Error::NotRevoked`] names those that were not, and it must be called again. The
+    /// exception is a system whose [essential role](crate::GrantRules::essential_role) nobody has had.
     pub async fn revoke(&self, name: &str) -> Result<Vec<String>, Error> {
         let systems = self.systems_of(client_name(name)?)?;
-        self.revoke_in(name, &systems, None).await
+        match self.revoke_in(name, &systems, None).await {
+            Err(Error::NotRevoked { name, revoked, failures }) => {
+                match self.defer(&name, failures)? {
+                    failures if failures.is_empty() => Ok(revoked),
+                    failures => Err(Error::NotRevoked { name, revoked, failures }),
+                }
+            }
+            outcome => outcome,
+        }
     }
 
     /// Does what [`revoke`](Self::revoke) does, in these systems only.
@@ -96,23 +106,10 @@ impl Owner {
             Some(_) => profile.nodes(system)?,
             None => vec![profile.clone()],
         };
-        let repeat = async |node: &Profile| {
-            let connection = Connection::to_system(node, system).await?;
-            for batch in revocations.chunks(BATCH) {
-                let begin = |(name, issued_us): (String, u64)| {
-                    let request = Control::Revoke { name, issued_us, now: now().as_secs() };
-                    connection.calls.begin(|number| ClientFrame::Control(number, request), &())
-                };
-                for mut call in batch.iter().cloned().map(begin).collect::<Result<Vec<_>, _>>()? {
-                    call.next::<()>().await?;
-                }
-            }
-            Ok(revocations.len())
-        };
         // A router that fails must not keep the revocations from those after it.
-        let mut outcome = Ok(revocations.len());
+        let mut outcome = Ok(());
         for node in &nodes {
-            outcome = outcome.and(repeat(node).await);
+            outcome = outcome.and(tell_all(node, system, &revocations).await);
         }
         outcome.and(self.repeat_reports(profile, system).await).map(|()| revocations.len())
     }
@@ -145,6 +142,42 @@ impl Owner {
             }
         }
         Ok(names)
+    }
+
+    /// Defers the revocation in each system that is not running and has nothing to protect yet.
+    /// Returns the other failures.
+    fn defer(&self, name: &str, mut failures: Vec<Failure>) -> Result<Vec<Failure>, Error> {
+        // The log is locked, so no grant can come between the check and the entry.
+        let mut log = GrantLog::open(self.deployment.dir())?;
+        failures.retain(|(system, error)| {
+            let is_new = |role: &&str| {
+                let grants = log.histories().flat_map(|(_, history)| &history.grants);
+                grants.flat_map(|grant| &grant.roles).all(|held| held != role)
+            };
+            let role = self.rules.get(system).and_then(|rules| rules.essential_role).filter(is_new);
+            let (Some(role), Error::Unreachable { .. }) = (role, error) else { return true };
+            log.defer_revocation(name, system, role);
+            info!("`{system}` is not running and has no {role} yet; it is told when the first is granted");
+            false
+        });
+        log.commit().map(|()| failures)
+    }
+
+    /// Delivers the deferred revocations that these roles wait for, to each system that is running.
+    pub(super) async fn deliver_deferred(&self, roles: &BTreeSet<&String>) -> Result<(), Error> {
+        for (system, revocations) in GrantLog::read(self.deployment.dir())?.deferred(roles) {
+            match tell_all(&self.profile, &system, &revocations).await {
+                // Issuing then fails, and says why the system is needed.
+                Err(Error::Unreachable { .. }) => continue,
+                outcome => outcome?,
+            }
+            let mut log = GrantLog::open(self.deployment.dir())?;
+            for (name, issued_us) in revocations {
+                log.confirm_revocation(&name, issued_us, std::slice::from_ref(&system));
+            }
+            log.commit()?;
+        }
+        Ok(())
     }
 
     fn systems_with_issuer(&self) -> impl Iterator<Item = &str> {
@@ -218,4 +251,22 @@ async fn tell(
         None => Connection::to_system(profile, system).await?,
     };
     connection.control::<()>(request.clone()).await.map(|()| connection)
+}
+
+async fn tell_all(
+    profile: &Profile,
+    system: &str,
+    revocations: &[(String, u64)],
+) -> Result<(), Error> {
+    let connection = Connection::to_system(profile, system).await?;
+    for batch in revocations.chunks(BATCH) {
+        let begin = |(name, issued_us): (String, u64)| {
+            let request = Control::Revoke { name, issued_us, now: now().as_secs() };
+            connection.calls.begin(|number| ClientFrame::Control(number, request), &())
+        };
+        for mut call in batch.iter().cloned().map(begin).collect::<Result<Vec<_>, _>>()? {
+            call.next::<()>().await?;
+        }
+    }
+    Ok(())
 }

@@ -33,6 +33,10 @@ pub struct GrantRules {
     pub pinned_roles: &'static [&'static str],
     /// Pairs of a role and a system without which that role is of no use, and so is refused.
     pub required_systems: &'static [(&'static str, &'static str)],
+    /// A role without which the system has nothing to protect. Until that role is first granted,
+    /// [`revoke`](crate::Owner::revoke) succeeds even if the system is not running. That first grant
+    /// then has to deliver the revocations.
+    pub essential_role: Option<&'static str>,
     /// The settings that profiles demand by default. `cloister init` therefore writes them, unless
     /// `--set` names them. Unlike a default in the service, they leave older deployments as they are.
     pub demanded_settings: &'static [(&'static str, &'static str)],
@@ -48,6 +52,7 @@ impl Default for GrantRules {
             scope_covers: |_, _| false,
             pinned_roles: &[],
             required_systems: &[],
+            essential_role: None,
             demanded_settings: &[],
             lapsing_roles: &[],
         }
