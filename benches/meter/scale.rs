@@ -4,10 +4,19 @@
 //! A million handshakes take minutes, so the state is built by calling the service directly. It is
 //! then stored, and a real server starts from it and takes connections.
 
-use std::{ops::Range, time::Instant};
+use std::{
+    ops::Range,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 use cloister_aggregate::Commit;
+use cloister_boundary::{Action, ActionReader, Write};
 use cloister_client::Connection;
+use cloister_host::{ServerOptions, testing::Direction};
 use cloister_meter::{Currency, MICRO, Meter, Rate, Run, Tariff};
 use cloister_meter_enclave::{
     Caller, Change, Metering,
@@ -89,21 +98,28 @@ pub async fn run(targets: &mut Targets) {
     for meters in SIZES {
         report::progress(&format!("{meters} meters"));
         let (service, bytes, [reading, closing]) = measure(meters, Case::PLAIN);
-        let gauge = Gauge::default();
-        let site = Site::new("meter", None, gauge.on(Default::default()));
+        let (gauge, start) = (Gauge::default(), LogStart::default());
+        let site = Site::new("meter", None, start.on(gauge.on(Default::default())));
         store(&site, service).await;
         let began = Instant::now();
         let server = site.serve::<Metering>();
         rows.push((bytes, vec![reading, closing, began.elapsed().as_secs_f64()]));
-        running.push((site.fleet("new", &tcp(&server), KEPT), Vec::new(), gauge, server, site));
+        running.push((
+            site.fleet("new", &tcp(&server), KEPT),
+            Vec::new(),
+            gauge,
+            start,
+            server,
+            site,
+        ));
     }
     for _ in 0..ROUNDS {
         for (fleet, rates, ..) in &mut running {
             rates.push(rate(fleet, Fleet::exchange).await);
         }
     }
-    for ((meters, (fleet, ..)), (_, times)) in SIZES.iter().zip(&running).zip(&mut rows) {
-        times.push(longest_wait(fleet, *meters).await);
+    for ((fleet, _, _, start, ..), (_, times)) in running.iter().zip(&mut rows) {
+        times.push(longest_wait(fleet, start).await);
     }
 
     let rates: Vec<_> = running.iter().map(|(_, rates, ..)| median(rates)).collect();
@@ -113,7 +129,7 @@ pub async fn run(targets: &mut Targets) {
         "a reading",
         "closing a period",
         "start-up",
-        "snapshot",
+        "longest wait during a snapshot",
         "connections a second",
         "the server's peak heap",
         "÷ 93.5 MiB",
@@ -131,6 +147,11 @@ pub async fn run(targets: &mut Targets) {
     targets.at_most("bytes a meter at 1,000,000", 512.0, rows[3].0);
     targets.at_most("time of a reading at 1,000,000 ÷ at 1,000", 1.5, rows[3].1[0] / rows[0].1[0]);
     targets.at_most("time of a whole exchange, likewise", 1.25, rates[0] / rates[3]);
+    targets.at_most(
+        "longest wait during a snapshot at 1,000,000, in ms",
+        100.0,
+        rows[3].1[3] * 1e3,
+    );
 }
 
 /// The memory of other kinds of meter, each with a whole month of readings open. A million take too
@@ -162,16 +183,42 @@ pub fn memory(targets: &mut Targets) {
     targets.at_most("bytes a meter in the largest case", 512.0, most(&bytes));
 }
 
-/// Logs more than the state's size, so that a snapshot falls due, and gives the slowest answer.
-async fn longest_wait(fleet: &Fleet, meters: usize) -> f64 {
-    let mut longest = 0f64;
-    for batch in 0..meters / 400 + 20 {
+/// The first position of a server's log, as its enclave last asked to have it.
+#[derive(Clone, Default)]
+struct LogStart(Arc<AtomicU64>);
+
+impl LogStart {
+    fn on(&self, mut options: ServerOptions) -> ServerOptions {
+        let (start, tap) = (self.clone(), options.hooks.tap.take());
+        let actions = Mutex::new(ActionReader::default());
+        options.hooks.tap = Some(Arc::new(move |direction, bytes| {
+            tap.iter().for_each(|tap| tap(direction, bytes));
+            let mut actions = actions.lock().unwrap();
+            actions.feed(if matches!(direction, Direction::FromEnclave) { bytes } else { &[] });
+            while let Some(action) = actions.next_action().unwrap() {
+                if let Action::Store(Write::Append { keep_from, .. }) = action {
+                    start.0.store(keep_from, Relaxed);
+                }
+            }
+        }));
+        options
+    }
+}
+
+/// Logs readings until a snapshot has been written and the older records have had time to go, and
+/// gives the slowest answer.
+async fn longest_wait(fleet: &Fleet, start: &LogStart) -> f64 {
+    let (before, mut longest, mut later) = (start.0.load(Relaxed), 0f64, 0..300);
+    for batch in 0.. {
         let (round, number) = (batch / fleet.profiles.len(), batch % fleet.profiles.len());
         let slots = (2 + round) * KEPT..(3 + round) * KEPT;
         let readings: Vec<_> = slots.map(|slot| Reading::interval(time(slot), 250)).collect();
         let began = Instant::now();
         Meter::connect(&fleet.profiles[number]).await.unwrap().send(&readings).await.unwrap();
         longest = longest.max(began.elapsed().as_secs_f64());
+        if start.0.load(Relaxed) > before && later.next().is_none() {
+            break;
+        }
     }
     longest
 }

@@ -1,9 +1,11 @@
-//! How fast changes become durable, and how start-up grows with the state.
+//! How fast changes become durable, how start-up grows with the state, and what a snapshot delays.
 //!
 //! The service is the pub/sub router on the `native` backend, reached through sockets and TLS. Its
 //! state lies under Cargo's target folder, since the system's temporary folder may be in memory.
 
+#[path = "../report.rs"]
 mod report;
+mod snapshots;
 
 use std::{
     fs::{self, File},
@@ -36,11 +38,12 @@ const RECORD: [u8; 300] = [0x5a; 300];
 const INBOX: &str = "bench";
 
 fn main() {
-    report::run(&["changes", "start-up"], |section, targets| {
-        report::generated("subscriptions");
+    report::run(&["changes", "start-up", "snapshots"], |section, targets| {
+        report::generated(if section == "snapshots" { "states" } else { "subscriptions" });
         match section {
             "changes" => report::block_on(changes(targets)),
-            _ => report::block_on(start_up(targets)),
+            "start-up" => report::block_on(start_up(targets)),
+            _ => report::block_on(snapshots::run(targets)),
         }
     });
 }
