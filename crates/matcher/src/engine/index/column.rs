@@ -309,5 +309,5 @@ impl Column {
 /// How many ends a new block gets; it is split at twice as many. The number grows with the bitmaps, to
 /// keep their share of the memory.
 fn block_len(words: usize) -> usize {
-    12 + words / 5
+    4 + 5 * words.isqrt()
 }
