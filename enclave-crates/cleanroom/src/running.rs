@@ -11,9 +11,9 @@ use cloister_jobs::{
     chunk::JobId,
     confined::{ResultPart, Secret, Terms},
     custody,
-    handover::Offer,
+    handover::Handover,
 };
-use cloister_runtime::{Call, Refusal, heap::scaled};
+use cloister_runtime::{Call, Refusal, capabilities::statement::Offer, heap::scaled};
 use cloister_seal::Bytes32;
 
 use crate::{
@@ -118,7 +118,8 @@ impl CleanRoom {
             columns: columns(&datasets),
         };
         let policies = (&own_policy(out)?, &self.policies(job)[..]);
-        let handover = offer.answer(policies, caller.at.now_ms, &terms).map_err(|refusal| {
+        let handover = Handover::new(offer, policies, caller.at.now_ms, &terms);
+        let handover = handover.map_err(|refusal| {
             Refusal::forbidden(format!("the clean room or a provider does not trust it: {refusal}"))
         })?;
         if !start.is_counted {

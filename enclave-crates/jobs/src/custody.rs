@@ -2,13 +2,14 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
+use cloister_runtime::capabilities::statement::Offer;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::{
     chunk::{Label, TaskId},
     confined::Failure,
-    handover::{Handover, Offer},
+    handover::Handover,
 };
 
 /// One step of a run.

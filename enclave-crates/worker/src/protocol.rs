@@ -1,12 +1,11 @@
 //! What a worker says to its clients over TLS, and to its host. Variants are only ever appended.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
-use alloc::boxed::Box;
-
-use cloister_jobs::handover::{self, Handover};
+use cloister_jobs::handover::Handover;
 use cloister_lua::{Budget, Script};
-use cloister_pipeline::handshake::{Acceptance, Offer};
+use cloister_pipeline::handshake::Acceptance;
+use cloister_runtime::capabilities::statement::Offer;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 use zeroize::Zeroizing;
@@ -65,7 +64,7 @@ pub enum Reply {
     /// It has had nothing to do for a while. During a long call it says nothing at all.
     Waiting,
     /// The offer for a custodian.
-    Offered(Box<handover::Offer>),
+    Offered(Box<Offer>),
 }
 
 /// How a client is let in at the port where a worker's host exchanges chunks. The host chooses it

@@ -2,10 +2,11 @@
 
 use alloc::{collections::VecDeque, format, vec, vec::Vec};
 
-use cloister_jobs::handover::{Handover, Offer, OfferSecret};
+use cloister_jobs::handover::{HANDOVER, Handover};
 use cloister_lua::{Budget, Pool, Script};
 use cloister_runtime::{
     Answer, Call, Capabilities, Outbox, Peer, Refusal, Service, Settings,
+    capabilities::statement::OfferSecret,
     codec::{decode, encode},
 };
 use cloister_seal::Key;
@@ -80,7 +81,7 @@ impl Service for Worker {
             }
             Request::Offer { job } => {
                 self.check_room(job, true)?;
-                let (offer, secret) = Offer::new(out)?;
+                let (offer, secret) = out.statements().offer(HANDOVER)?;
                 self.offers.truncate(OFFERS - 1);
                 self.offers.push_front(secret);
                 Ok(Answer::Now(Reply::Offered(offer.into())))
@@ -169,10 +170,10 @@ impl Worker {
         handover: &Handover,
         out: &mut Out<'_>,
     ) -> Result<Answer<Reply>, Refusal> {
-        let place = self.offers.iter().position(|secret| secret.is_for(handover));
+        let place = self.offers.iter().position(|secret| handover.is_for(secret));
         let secret = place.and_then(|place| self.offers.remove(place));
         let secret = secret.ok_or_else(|| Refusal::unavailable("this worker has no such offer"))?;
-        let terms = secret.open(handover)?;
+        let terms = handover.open(secret)?;
         let key = terms.job.job_key().map_err(unavailable)?;
         let (confinement, script, budget) = Confinement::new(terms);
         self.hire(call, key, (script, budget), Some(confinement), out)

@@ -3,8 +3,10 @@
 use alloc::{boxed::Box, format, string::String, vec::Vec};
 
 use cloister_attest::Policy;
-use cloister_pipeline::{handshake::Offer, notes::Notes};
-use cloister_runtime::{Call, Grant, Refusal, RefusalKind, codec::decode};
+use cloister_pipeline::{handshake::Acceptance, notes::Notes};
+use cloister_runtime::{
+    Call, Grant, Refusal, RefusalKind, capabilities::statement::Offer, codec::decode,
+};
 
 use super::{
     protocol::{PipelineId, Reply},
@@ -137,7 +139,7 @@ impl Router {
         let authority = &pipeline.permit.authority;
         let grant = authority.mandate.grant(out)?;
         let policy: Policy = serde_json::from_str(&authority.policy).map_err(|_| unreadable())?;
-        let accepted = offer.accept((&authority.mandate, &policy), out.keys(), now_ms);
+        let accepted = Acceptance::new(offer, (&authority.mandate, &policy), out.keys(), now_ms);
         let (acceptance, link) = accepted.map_err(|refusal| {
             Refusal::forbidden(format!("the worker `{}` is not trusted: {refusal}", worker.name))
         })?;

@@ -3,10 +3,11 @@
 use alloc::{boxed::Box, string::String, vec::Vec};
 
 use cloister_pipeline::{
-    handshake::{Acceptance, Mandate, Offer},
+    handshake::{Acceptance, Mandate},
     messages::Ending,
     notes::Note,
 };
+use cloister_runtime::capabilities::statement::Offer;
 use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;

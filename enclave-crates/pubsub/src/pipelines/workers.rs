@@ -6,8 +6,8 @@ use alloc::{
     string::String,
 };
 
-use cloister_pipeline::{Link, handshake::Offer, notes::Notes};
-use cloister_runtime::Call;
+use cloister_pipeline::{Link, notes::Notes};
+use cloister_runtime::{Call, capabilities::statement::Offer};
 
 use super::{protocol::PipelineId, state::Position};
 use crate::scope::Scope;

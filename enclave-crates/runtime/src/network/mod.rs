@@ -9,6 +9,7 @@ pub mod framing;
 pub mod host_channel;
 pub mod http;
 mod key_exchange;
+pub mod offer;
 pub mod outbound;
 mod own_protocol;
 pub mod peer;

@@ -3,8 +3,8 @@
 use alloc::{boxed::Box, collections::VecDeque};
 
 use cloister_lua::Pool;
-use cloister_pipeline::handshake::{Offer, OfferSecret};
-use cloister_runtime::{Outbox, Service, codec::encode};
+use cloister_pipeline::handshake::OFFER;
+use cloister_runtime::{Outbox, Service, capabilities::statement::OfferSecret, codec::encode};
 use serde_bytes::Bytes;
 
 use super::lease::{Lease, Lost};
@@ -38,7 +38,7 @@ impl Slots {
             (FromCarrier::Accepted(acceptance), None) => {
                 let secret = self.offer.take_if(|(own, _)| *own == slot);
                 // As for a job, code runs here only in the name of one of the owner's analysts.
-                match secret.map(|(_, secret)| secret.complete(&acceptance, out)) {
+                match secret.map(|(_, secret)| acceptance.open(secret, out)) {
                     Some(Ok((link, grant))) if grant.roles.iter().any(|role| role == ANALYST) => {
                         self.leases.push_back((slot, Lease::new(link, pool)));
                         Ok(())
@@ -79,7 +79,7 @@ impl Slots {
         if self.leases.len() >= PIPELINES {
             return Err(Lost);
         }
-        let (offer, secret) = Offer::new(out).or(Err(Lost))?;
+        let (offer, secret) = out.statements().offer(OFFER).or(Err(Lost))?;
         self.offer = Some((slot, secret));
         tell(slot, ToCarrier::Offer(Box::new(offer)), out)
     }

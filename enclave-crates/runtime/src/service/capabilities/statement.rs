@@ -18,12 +18,29 @@
 //!     shop.evidence(policy, now_ms, "shop customer 1", name.as_bytes()).is_ok()
 //! }
 //! ```
+//!
+//! An [`Offer`] is a statement of a fresh public key. Whoever answers it shares keys with that one enclave:
+//!
+//! ```
+//! # use cloister_attest::Policy;
+//! # use cloister_runtime::{Outbox, Refusal, Service};
+//! # fn agree(out: &Outbox<impl Service>, policy: &Policy) -> Result<(), Refusal> {
+//! let (offer, secret) = out.statements().offer("shop stock 1")?;
+//! // Elsewhere, with no connection to the enclave:
+//! let (answer, theirs) = offer.answer(policy, out.now_ms(), "shop stock 1")?;
+//! // In the enclave again:
+//! assert_eq!(secret.complete(&answer)?.key("prices").expose(), theirs.key("prices").expose());
+//! # Ok(()) }
+//! ```
 
 use core::marker::PhantomData;
 
 use cloister_attest::Grant;
 
-pub use crate::network::statement::Statement;
+pub use crate::network::{
+    offer::{Agreement, Offer, OfferSecret},
+    statement::Statement,
+};
 use crate::{
     identity::configuration::Configuration,
     network::{admission::Issuers, tls::Credentials},
@@ -50,6 +67,11 @@ impl<S: Service> Statements<'_, S> {
     /// Signs `message` as this enclave. The statement is valid only for the same `purpose`.
     pub fn sign(&self, purpose: &str, message: &[u8]) -> Result<Statement, Refusal> {
         Statement::new(&self.attested()?.0, purpose, message)
+    }
+
+    /// Begins a key exchange as this enclave. The offer can be answered only for the same `purpose`.
+    pub fn offer(&self, purpose: &'static str) -> Result<(Offer, OfferSecret), Refusal> {
+        Offer::new(&self.attested()?.0, purpose)
     }
 
     /// The grant whose holder made `statement`, if it is this deployment's and has not expired.
