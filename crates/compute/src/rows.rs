@@ -59,13 +59,13 @@ impl Layout {
     }
 
     /// An error has the name of the column.
-    #[inline]
+    #[inline(never)]
     fn put_cells<'a>(&self, to: &mut Vec<u8>, row: &Row<'a>) -> Result<(), (&'a str, Unfit)> {
         if let Self::Cells = self {
-            let mut cells = row.cells().zip(row.columns());
-            return cells.try_for_each(|(cell, column)| {
-                put_cell(to, cell).map_err(|unfit| (column.name(), unfit))
-            });
+            for (index, column) in row.columns().iter().enumerate() {
+                put_cell(to, row.get(index)).map_err(|unfit| (column.name(), unfit))?;
+            }
+            return Ok(());
         }
         let is_sent = |at: usize, cell| match self {
             Self::Rivals(has_rival) => cell != Cell::Missing || has_rival[at],
@@ -84,7 +84,7 @@ impl Layout {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put_cell(to: &mut Vec<u8>, cell: Cell<'_>) -> Result<(), Unfit> {
     match cell {
         Cell::Missing => to.push(wire::NIL),

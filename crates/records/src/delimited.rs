@@ -4,7 +4,8 @@ use crate::column::Columns;
 use crate::error::Excerpt;
 use crate::input::{Input, Step, Wait};
 use crate::layout::Layout;
-use crate::row::Values;
+use crate::number::short_integer;
+use crate::row::{Slot, Values};
 use crate::rule::{FileConventions, Rule};
 use crate::sample::{ColumnSample, look_ahead};
 use crate::shape::is_no_value;
@@ -231,7 +232,7 @@ impl Delimited {
                 record.spans.truncate(width);
             }
             // Files that were joined with `cat` repeat their header.
-            if record.cell(source, 0) == self.header[0]
+            if record.cell(source, 0).bytes().eq(self.header[0].bytes())
                 && width > 1
                 && record.cells(source).eq(&self.header)
             {
@@ -249,7 +250,7 @@ impl Delimited {
     }
 
     /// What the row's label says about it, and the label's column.
-    #[inline]
+    #[inline(always)]
     fn label(&self, record: &Record, source: &str) -> (usize, Label) {
         if self.totals.are_data() {
             return (0, Label::Data);
@@ -276,16 +277,22 @@ impl Delimited {
         columns: &mut Columns,
         values: &mut Values,
     ) -> Result<(), Error> {
-        values.slots.clear();
-        values.rewritten.clear();
+        let Values { slots, rewritten, .. } = values;
+        slots.resize(record.spans.len(), Slot::Missing);
+        rewritten.clear();
         let rules = self.rules.iter_mut().zip(&mut columns.list);
-        for (cell, (rule, column)) in record.cells(source).zip(rules) {
-            values.slots.push(rule.read(
-                cell,
-                column,
-                &mut self.conventions,
-                &mut values.rewritten,
-            )?);
+        for ((&span, slot), (rule, column)) in record.spans.iter().zip(slots).zip(rules) {
+            if column.kind == Some(ColumnType::Integer)
+                && let Some(cell) = span.in_source()
+                && let Some(value) = short_integer(source.as_bytes(), cell)
+            {
+                *slot = Slot::Int(value);
+            } else if rule.takes_any_text(column) && !span.is_empty() {
+                *slot = Slot::Text;
+            } else {
+                let cell = record.text(source, span);
+                *slot = rule.read(cell, column, &mut self.conventions, rewritten)?;
+            }
         }
         Ok(())
     }

@@ -174,11 +174,13 @@ impl Input {
     }
 
     /// The line on which [`rest`](Self::rest) starts.
+    #[inline]
     pub fn line(&self) -> u64 {
         self.line
     }
 
     /// Whether [`rest`](Self::rest) is all there is. If so it is empty or ends its last line.
+    #[inline]
     pub fn is_complete(&self) -> bool {
         matches!(self.ended, Some(Ok(())))
     }

@@ -1,5 +1,7 @@
 //! Reads numbers exactly, in the spellings of programs, spreadsheets and accountants.
 
+use std::ops::Range;
+
 use crate::DecimalMark;
 use crate::row::{Place, Slot};
 
@@ -43,6 +45,30 @@ pub(crate) fn plain(cell: &str) -> Option<Slot> {
     // Both operands are exact as floats, so the one division rounds correctly.
     let value = signed as f64 / POWERS[bytes.len() - point - 1];
     Some(Slot::Decimal(value, Place::Written { len: (len + usize::from(negative)) as u32 }))
+}
+
+/// Reads a cell of up to eight bytes in a row, if [`plain`] would make an integer of it. It takes all
+/// digits at once, since a loop over so few spends most of its time on finding its end.
+#[inline(always)]
+pub(crate) fn short_integer(row: &[u8], cell: Range<usize>) -> Option<i64> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    if !(1..=8).contains(&cell.len()) {
+        return None;
+    }
+    let from = cell.start.min(row.len().checked_sub(8)?);
+    let word = u64::from_le_bytes(*row[from..].first_chunk()?) >> (8 * (cell.start - from));
+    let sign = usize::from(word as u8 == b'-');
+    let (word, len) = ((word >> (8 * sign)) ^ (ONES * u64::from(b'0')), cell.len() - sign);
+    // This drops what follows the cell, and leaves zeros before its digits.
+    let digits = word.checked_shl(64 - 8 * len as u32)?;
+    let others = (digits | digits.wrapping_add(ONES * (128 - 10))) & (ONES << 7);
+    if (others != 0) | ((word as u8 == 0) & (len > 1)) {
+        return None;
+    }
+    let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    let value = i64::from((fours.wrapping_mul(10_000) + (fours >> 32)) as u32);
+    Some(if sign == 1 { -value } else { value })
 }
 
 /// The parts of a number under one decimal mark.
@@ -199,4 +225,34 @@ fn is_grouped(whole: &str, grouping: char) -> bool {
         && !first.starts_with('0')
         && last.len() == 3
         && (middle(3) || (separator == ',' && first.len() < 3 && middle(2)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 5000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn a_short_integer_reads_as_any_other_wherever_it_is_in_its_row(
+            before in "[0-9,-]{0,9}",
+            cell in "-?[0-9]{0,4}[-+./: é]?[0-9]{0,5}",
+            after in "[0-9,-]{0,9}",
+        ) {
+            let row = [&*before, &cell, &after].concat();
+            let is_short = cell.len() <= 8 && row.len() >= 8;
+            let expected = plain(&cell).filter(|slot| is_short && matches!(slot, Slot::Int(_)));
+            let read = short_integer(row.as_bytes(), before.len()..before.len() + cell.len());
+            prop_assert_eq!(read.map(Slot::Int), expected);
+        }
+    }
 }

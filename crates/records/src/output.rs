@@ -1,6 +1,7 @@
 //! Writes the results of a job as a table, whose columns are known only after the last row.
 
 mod cell;
+mod csv;
 mod parquet;
 
 use std::collections::BTreeMap;
@@ -63,9 +64,10 @@ impl TableFormat {
 /// ```
 pub struct TableWriter {
     format: TableFormat,
-    /// JSON Lines as it will be. For the others, each row's length, and its cells after their columns.
+    /// Lines of JSON or CSV. For Parquet, each row's length, and its cells after their columns.
     rows: BufWriter<File>,
     row: Vec<u8>,
+    csv: csv::Lines,
     /// In the order of their first use, which begins with the key.
     columns: Vec<Column>,
     by_name: BTreeMap<String, usize>,
@@ -84,8 +86,8 @@ impl TableWriter {
     /// Makes the temporary file, which has no name and goes with this value.
     pub fn new(format: TableFormat) -> Result<Self, Error> {
         let rows = BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile().map_err(no_space)?);
-        let (row, columns, by_name, last_columns) = Default::default();
-        let mut table = Self { format, rows, row, columns, by_name, last_columns, count: 0 };
+        let (row, csv, columns, by_name, last_columns) = Default::default();
+        let mut table = Self { format, rows, row, csv, columns, by_name, last_columns, count: 0 };
         table.column(0, KEY)?;
         Ok(table)
     }
@@ -116,20 +118,32 @@ impl TableWriter {
                     let error = Error::format("a result has this field twice; rename one");
                     return Err(error.in_column(name).in_file("the results"));
                 }
-                column.kind.add(cell);
-                self.row.extend((index as u16).to_le_bytes());
-                cell.encode(&mut self.row);
+                if self.format == TableFormat::Csv {
+                    self.csv.set(index, cell);
+                } else {
+                    column.kind.add(cell);
+                    self.row.extend((index as u16).to_le_bytes());
+                    cell.encode(&mut self.row);
+                }
             }
-            self.rows.write_all(&self.row.len().to_le_bytes()).map_err(no_space)?;
+            if self.format == TableFormat::Csv {
+                self.csv.end_row(&mut self.row, || order_of(&self.by_name));
+            } else {
+                self.rows.write_all(&self.row.len().to_le_bytes()).map_err(no_space)?;
+            }
         }
         self.rows.write_all(&self.row).map_err(no_space)
     }
 
+    #[inline]
     fn column(&mut self, position: usize, name: &str) -> Result<usize, Error> {
         match self.last_columns.get(position) {
-            Some(&index) if self.columns[index].name == name => return Ok(index),
-            _ => {}
+            Some(&index) if self.columns[index].name == name => Ok(index),
+            _ => self.other_column(position, name),
         }
+    }
+
+    fn other_column(&mut self, position: usize, name: &str) -> Result<usize, Error> {
         if !self.by_name.contains_key(name) {
             if self.columns.len() == MAX_COLUMNS {
                 return Err(too_many_columns().in_file("the results"));
@@ -149,8 +163,7 @@ impl TableWriter {
         }
         let mut rows = self.rows.into_inner().map_err(|error| no_space(error.into_error()))?;
         rows.rewind().map_err(no_space)?;
-        let fields = self.by_name.values().copied().filter(|&index| index > 0);
-        let order: Vec<_> = [0].into_iter().chain(fields).collect();
+        let order = order_of(&self.by_name);
         let columns = order.iter().map(|&index| &self.columns[index]);
         let (names, kinds): (Vec<_>, Vec<_>) = columns.map(|of| (&*of.name, of.kind)).unzip();
         let mut rows = BufReader::with_capacity(BUFFER_BYTES, rows);
@@ -160,10 +173,7 @@ impl TableWriter {
                 TableFormat::JsonLines => drop(io::copy(&mut rows, &mut out)?),
                 TableFormat::Csv => {
                     CsvWriter::new(&mut out, &names)?;
-                    for_each_cell(rows, &order, |place, cell| {
-                        cell.write_csv(&mut out)?;
-                        out.write_all(if place + 1 == order.len() { b"\n" } else { b"," })
-                    })?;
+                    self.csv.copy(rows, &mut out)?;
                 }
                 TableFormat::Parquet => {
                     let mut parquet = parquet::Writer::new(&mut out, &names, &kinds)?;
@@ -176,6 +186,11 @@ impl TableWriter {
         write()
             .map_err(|error| Error::new(ErrorKind::Io, format!("cannot write the table: {error}")))
     }
+}
+
+/// The columns from left to right.
+fn order_of(by_name: &BTreeMap<String, usize>) -> Vec<usize> {
+    [0].into_iter().chain(by_name.values().copied().filter(|&index| index > 0)).collect()
 }
 
 /// Gives the cells of each row for the columns in `order`, with their places in it.

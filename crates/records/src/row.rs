@@ -63,6 +63,7 @@ pub struct Decimal<'a> {
 
 impl<'a> Decimal<'a> {
     /// The nearest float, which is always finite.
+    #[inline]
     pub fn value(self) -> f64 {
         self.value
     }
@@ -76,16 +77,19 @@ impl<'a> Decimal<'a> {
 
 impl<'a> Row<'a> {
     /// The line on which the row starts, counted from 1 as an editor does. In Parquet, its number.
+    #[inline]
     pub fn line(&self) -> u64 {
         self.record.line
     }
 
     /// The table's columns as of this row. Columns are only ever appended.
+    #[inline]
     pub fn columns(&self) -> &'a [Column] {
         self.columns
     }
 
     /// Whether this is a JSON object, whose keys may differ from those of every other row.
+    #[inline]
     pub fn is_json(&self) -> bool {
         self.is_json
     }
@@ -158,7 +162,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn written_at(&self, index: usize) -> &'a str {
         let cell = self.record.cell(self.source, index);
         if self.is_delimited { without_text_mark(cell) } else { cell }

@@ -70,6 +70,12 @@ impl Rule {
         Self { forced, mark: options.decimal, orders, has_quantities: false, unproven: 0 }
     }
 
+    /// Whether every cell that is not empty is text, whatever it holds.
+    #[inline(always)]
+    pub fn takes_any_text(&self, column: &Column) -> bool {
+        column.kind == Some(ColumnType::Text) && self.unproven == 0
+    }
+
     /// Reads a cell. A plain form that differs from the cell is appended to `out`.
     #[inline(always)]
     pub fn read(
@@ -82,7 +88,7 @@ impl Rule {
         let as_written = Place::Written { len: cell.len() as u32 };
         match column.kind {
             _ if cell.is_empty() => return Ok(Slot::Missing),
-            Some(ColumnType::Text) if self.unproven == 0 => return Ok(Slot::Text),
+            _ if self.takes_any_text(column) => return Ok(Slot::Text),
             Some(kind @ (ColumnType::Integer | ColumnType::Number)) => {
                 let has_points =
                     kind == ColumnType::Number && self.mark == Some(DecimalMark::Point);

@@ -4,6 +4,8 @@
 //! `"War Games" Tour`, lets an unclosed quote swallow the rest of the file, and does not see a
 //! quote after a space.
 
+use std::ops::Range;
+
 use crate::input::{Input, Step, Wait, count_lines};
 use crate::{Error, ErrorKind};
 
@@ -40,6 +42,13 @@ impl Span {
         self.end as usize
     }
 
+    /// Its place in the row's source, unless its escapes were removed.
+    #[inline(always)]
+    pub fn in_source(self) -> Option<Range<usize>> {
+        (!self.unescaped).then_some(self.start as usize..self.end as usize)
+    }
+
+    #[inline]
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
@@ -52,7 +61,7 @@ impl Span {
 
 impl Record {
     /// The cell at `index`, which is empty if there is none.
-    #[inline]
+    #[inline(always)]
     pub fn cell<'a>(&'a self, source: &'a str, index: usize) -> &'a str {
         self.spans.get(index).map_or("", |&span| self.text(source, span))
     }
@@ -67,10 +76,12 @@ impl Record {
         span.within(if span.unescaped { &self.unescaped } else { source })
     }
 
+    #[inline]
     pub fn is_blank(&self) -> bool {
         self.spans.iter().all(|span| span.is_empty())
     }
 
+    #[inline]
     pub fn clear(&mut self, line: u64) {
         self.line = line;
         self.spans.clear();
@@ -112,9 +123,9 @@ impl Record {
         complete: bool,
     ) -> Result<Option<(usize, u64)>, Error> {
         let bytes = text.as_bytes();
-        let (mut start, mut lines) = (0, 1);
+        let (mut start, mut lines, mut ends) = (0, 1, CellEnds::new(bytes, 0, delimiter));
         loop {
-            let Some(mut end) = find_cell_end(bytes, start, delimiter) else { return Ok(None) };
+            let Some(mut end) = ends.next() else { return Ok(None) };
             if is_ordinary(bytes[start]) && (end == start || is_ordinary(bytes[end - 1])) {
                 self.spans.push(Span { start: start as u32, end: end as u32, unescaped: false });
             } else {
@@ -125,7 +136,7 @@ impl Record {
                 };
                 if cell_end != end {
                     lines += count_lines(&text[start..cell_end]);
-                    end = cell_end;
+                    (end, ends) = (cell_end, CellEnds::new(bytes, cell_end + 1, delimiter));
                 }
             }
             if bytes[end] == b'\n' {
@@ -170,9 +181,9 @@ impl Record {
             None if !complete => return Ok(None),
             None => "opens a quote that is never closed",
             Some(close) => {
-                let Some(end) = find_cell_end(text.as_bytes(), close + 1, delimiter) else {
-                    return Ok(None);
-                };
+                let is_end = |byte| byte == delimiter || byte == b'\n';
+                let Some(gap) = text[close + 1..].bytes().position(is_end) else { return Ok(None) };
+                let end = close + 1 + gap;
                 if trim(&text[close + 1..end]).is_empty() {
                     let span = match inner {
                         _ if escaped => self.store(|out| unescape(inner, out)),
@@ -203,24 +214,48 @@ pub(crate) fn too_many_columns() -> Error {
     Error::new(ErrorKind::Limit, format!("there are more than {MAX_COLUMNS} columns, the limit"))
 }
 
-/// The first delimiter or line end from `start` on.
-#[inline]
-fn find_cell_end(bytes: &[u8], mut start: usize, delimiter: u8) -> Option<usize> {
-    // Cells are too short for `memchr` to pay, so this looks at eight bytes at a time. The lowest
-    // bit that `zeros` sets is in the first zero byte.
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let zeros = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
-    while let Some(&chunk) = bytes[start..].first_chunk() {
-        let word = u64::from_le_bytes(chunk);
-        let ends =
-            zeros(word ^ (ONES * u64::from(delimiter))) | zeros(word ^ (ONES * u64::from(b'\n')));
-        if ends != 0 {
-            return Some(start + ends.trailing_zeros() as usize / 8);
-        }
-        start += 8;
+/// The places of delimiters and line ends. Cells are too short for `memchr` to pay, so this looks at
+/// 64 bytes at a time.
+struct CellEnds<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    /// A bit for each one that is left in the 64 bytes from `start` on.
+    found: u64,
+    start: usize,
+}
+
+impl<'a> CellEnds<'a> {
+    #[inline(always)]
+    fn new(bytes: &'a [u8], start: usize, delimiter: u8) -> Self {
+        Self { bytes, delimiter, found: find_ends(&bytes[start..], delimiter), start }
     }
-    let len = bytes[start..].iter().position(|&byte| byte == delimiter || byte == b'\n')?;
-    Some(start + len)
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.found == 0 {
+            self.start += 64;
+            self.found = find_ends(self.bytes.get(self.start..)?, self.delimiter);
+        }
+        let end = self.start + self.found.trailing_zeros() as usize;
+        self.found &= self.found - 1;
+        Some(end)
+    }
+}
+
+/// A bit for each delimiter or line end among the first 64 bytes.
+#[inline]
+fn find_ends(bytes: &[u8], delimiter: u8) -> u64 {
+    let mut flags = [0; 64];
+    let flag = |(flag, &byte): (&mut u8, &u8)| *flag = u8::from(byte == delimiter || byte == b'\n');
+    match bytes.first_chunk::<64>() {
+        // With a known length, this becomes a few vector instructions.
+        Some(block) => flags.iter_mut().zip(block).for_each(flag),
+        None => flags.iter_mut().zip(bytes).for_each(flag),
+    }
+    // The product gathers the lowest bits of eight bytes in its highest byte.
+    let gather =
+        |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |found, word| found << 8 | gather(word))
 }
 
 /// Whether a cell that starts or ends with this byte is sure to be neither padded nor quoted.

@@ -40,7 +40,7 @@ pub(crate) enum Label {
 }
 
 impl Label {
-    #[inline]
+    #[inline(always)]
     pub fn of(cell: &str) -> Self {
         match cell.as_bytes() {
             [b't' | b'T' | b'g' | b'G' | b's' | b'S' | b'*' | 0x80.., _, _, ..]
@@ -54,6 +54,7 @@ impl Label {
     }
 
     /// Whether the label marks a total in a row that is short, or among numbers or dates.
+    #[inline]
     pub fn names_a_total(self) -> bool {
         self >= Self::Mention
     }
@@ -99,6 +100,7 @@ impl Totals {
         Self { choice, rows: 0, sums, earlier, had_unlabelled: false, doubtful: None, latest: None }
     }
 
+    #[inline]
     pub fn are_data(&self) -> bool {
         self.choice == Some(TotalRows::Keep)
     }

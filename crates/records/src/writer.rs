@@ -66,7 +66,7 @@ pub(crate) fn write_text(out: &mut impl Write, text: &str) -> io::Result<()> {
 /// assert_eq!(cloister_records::without_text_mark("'=1+1"), "=1+1");
 /// assert_eq!(cloister_records::without_text_mark("'t Zandt"), "'t Zandt");
 /// ```
-#[inline]
+#[inline(always)]
 pub fn without_text_mark(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|text| needs_text_mark(text)).unwrap_or(cell)
 }

@@ -52,10 +52,22 @@ pub fn put_bytes(to: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Appends an [`INT`].
-#[inline]
+#[inline(always)]
 pub fn put_integer(to: &mut Vec<u8>, n: i64) {
-    to.push(INT);
-    put_number(to, (n << 1 ^ n >> 63) as u64);
+    put_tagged(to, INT, (n << 1 ^ n >> 63) as u64);
+}
+
+/// Most numbers are small, and are then appended in one step with their tags.
+#[inline(always)]
+fn put_tagged(to: &mut Vec<u8>, tag: u8, n: u64) {
+    match n {
+        ..0x80 => to.extend_from_slice(&[tag, n as u8]),
+        0x80..0x4000 => to.extend_from_slice(&[tag, n as u8 | 128, (n >> 7) as u8]),
+        _ => {
+            to.push(tag);
+            put_number(to, n);
+        }
+    }
 }
 
 /// Appends a [`FLOAT`].
@@ -66,10 +78,10 @@ pub fn put_float(to: &mut Vec<u8>, x: f64) {
 }
 
 /// Appends a [`STRING`].
-#[inline]
+#[inline(always)]
 pub fn put_text(to: &mut Vec<u8>, text: &[u8]) {
-    to.push(STRING);
-    put_bytes(to, text);
+    put_tagged(to, STRING, text.len() as u64);
+    to.extend_from_slice(text);
 }
 
 /// The head of a [`TABLE`], a [`ROW`] or an [`OBJECT`].

@@ -36,6 +36,7 @@ impl<'a> OutputCell<'a> {
         };
     }
 
+    #[inline]
     pub(super) fn write_csv(self, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Null => Ok(()),

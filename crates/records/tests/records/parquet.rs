@@ -214,9 +214,10 @@ fn no_results_make_an_empty_table_and_an_unknown_ending_is_refused() {
 #[test]
 fn results_may_have_16_384_columns() {
     let mut table = TableWriter::new(TableFormat::Csv).unwrap();
-    let mut push = |n: u32| table.push(Null, [(&*n.to_string(), Null)]);
-    (1..16_384).try_for_each(&mut push).unwrap();
-    assert!(push(0).unwrap_err().to_string().contains("more than 16384 columns"));
+    let names: Vec<_> = (1..16_384).map(|n| n.to_string()).collect();
+    table.push(Null, names.iter().map(|name| (&**name, Null))).unwrap();
+    let error = table.push(Null, [("0", Null)]).unwrap_err();
+    assert!(error.to_string().contains("more than 16384 columns"));
 }
 
 #[test]
