@@ -50,14 +50,26 @@ impl Key {
 
     /// Encrypts `plaintext` so that it opens only with this key and the same `context`.
     pub fn seal(&self, context: &[u8], plaintext: &[u8]) -> Result<Vec<u8>, SealError> {
+        self.seal_behind(&[], context, plaintext)
+    }
+
+    /// Gives `head` followed by what [`seal`](Self::seal) gives, without copying that again.
+    pub fn seal_behind(
+        &self,
+        head: &[u8],
+        context: &[u8],
+        plaintext: &[u8],
+    ) -> Result<Vec<u8>, SealError> {
         let salt: [u8; SALT] = random()?;
         let cipher = self.cipher(&salt, RECORD)?;
-        let mut sealed = Vec::with_capacity(1 + SALT + plaintext.len() + MAX_TAG_LEN);
+        let start = head.len() + 1 + SALT;
+        let mut sealed = Vec::with_capacity(start + plaintext.len() + MAX_TAG_LEN);
+        sealed.extend_from_slice(head);
         sealed.push(VERSION);
         sealed.extend_from_slice(&salt);
         sealed.extend_from_slice(plaintext);
         let tag =
-            cipher.seal_in_place_separate_tag(nonce(), Aad::from(context), &mut sealed[1 + SALT..]);
+            cipher.seal_in_place_separate_tag(nonce(), Aad::from(context), &mut sealed[start..]);
         sealed.extend_from_slice(tag.or(Err(SealError::Invalid))?.as_ref());
         Ok(sealed)
     }

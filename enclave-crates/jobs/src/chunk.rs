@@ -74,7 +74,7 @@ impl JobKey {
     /// Makes a chunk.
     pub fn seal(&self, label: Label, plaintext: &[u8]) -> Result<Vec<u8>, SealError> {
         let head = encode(&(self.job, label));
-        Ok([&head[..], &self.key.seal(&head, plaintext)?].concat())
+        self.key.seal_behind(&head, &head, plaintext)
     }
 
     /// Gives a chunk's label and contents, if it is genuine and of this job.

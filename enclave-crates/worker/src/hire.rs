@@ -43,6 +43,8 @@ pub struct Hire {
     held: usize,
     /// The pieces so far of the client's next chunk, and of a spill.
     partial: [Vec<u8>; 2],
+    /// The size of the last chunk of several pieces, which the next is likely to have too.
+    last_size: usize,
     outbox: VecDeque<OutgoingChunk>,
     /// How much of the first outgoing chunk has been sent, and the cost of those that the host holds.
     sent: usize,
@@ -65,6 +67,7 @@ impl Hire {
             inbox: VecDeque::new(),
             held: 0,
             partial: Default::default(),
+            last_size: 0,
             outbox: VecDeque::new(),
             sent: 0,
             untaken: 0,
@@ -109,7 +112,13 @@ impl Hire {
                 if partial.len() + bytes.len() > CHUNK_BYTES || self.held > 2 * CHUNK_BYTES {
                     return Err(BadChunk.into());
                 }
+                if partial.is_empty() && !is_last {
+                    partial.reserve_exact(self.last_size.next_multiple_of(PIECE_BYTES));
+                }
                 partial.extend_from_slice(bytes);
+                if is_last && partial.len() > PIECE_BYTES {
+                    self.last_size = partial.len();
+                }
                 match is_last.then(|| mem::take(partial)) {
                     Some(chunk) if is_spill => {
                         let (Some(task), Need::Loading) = (&mut self.task, self.need) else {
