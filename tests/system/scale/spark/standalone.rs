@@ -1,4 +1,4 @@
-//! Real data on a real Spark. It is slow to start, so one test makes all the checks.
+//! Real data on a real Spark. It is slow to start, so each test makes several checks.
 
 use std::{
     fs,
@@ -9,6 +9,7 @@ use super::{printed, while_running, wrapper};
 use crate::{
     compute::{
         commands::{Site, example},
+        joins,
         real_data::{FLIGHTS, unzipped},
     },
     minio::Minio,
@@ -40,12 +41,20 @@ fn spark_gives_the_embedded_answers_and_stores_no_plaintext() {
     word_count_with_a_straggler_and_a_killed_worker(&mut spark);
     kmeans_from_s3_with_no_profile_and_a_confined_driver(&spark, &minio);
 
-    a_join_with_more_results_than_the_driver_may_hold(&spark);
-
     let mut terminal = Terminal::new();
     terminal.party.env = spark.env();
     terminal.replace("examples/wordcount.lua", example("wordcount"));
     terminal.follow(&listings(include_str!("../../../../docs/spark.md")));
+}
+
+#[test]
+#[ignore = "needs pyspark, Java and bubblewrap"]
+fn spark_joins_several_inputs_with_a_lookup_table_and_merges() {
+    let (spark, mut analyst) = (SparkCluster::start(1, &[]), Party::new());
+    analyst.env = spark.env();
+    let line = format!("{} {FLAGS} --master {}", joins::prepare(&analyst), spark.url());
+    assert_eq!(analyst.run(&line), joins::ANSWER);
+    a_join_with_more_results_than_the_driver_may_hold(&spark);
 }
 
 fn word_count_with_a_straggler_and_a_killed_worker(spark: &mut SparkCluster) {
