@@ -1,8 +1,6 @@
 //! Writes a value as JSON or as a cell, straight from its encoding. Building a [`Value`] first would take most of
 //! the time of a job that has many results.
 
-use std::borrow::Cow;
-
 use cloister_lua::wire;
 use cloister_records::OutputCell;
 use serde::{Serialize, Serializer, ser::Error};
@@ -14,18 +12,19 @@ use crate::Value;
 pub struct Encoded<'a>(pub &'a [u8]);
 
 impl<'a> Encoded<'a> {
+    #[inline]
     pub fn text(self) -> Option<&'a [u8]> {
         wire::take_bytes(&mut self.0.strip_prefix(&[wire::STRING])?)
     }
 
-    /// Lists the fields in the order of their names, if it is a table whose keys are all UTF-8 text.
+    /// Lists the fields, if it is a table whose keys are all UTF-8 text.
     pub fn fields(self, fields: &mut Vec<(&'a str, Self)>) -> Option<()> {
         let (0, pairs @ 1.., mut rest) = self.table()? else { return None };
         for _ in 0..pairs {
-            let name = str::from_utf8(Self(wire::take_value(&mut rest)?).text()?).ok()?;
+            rest = rest.strip_prefix(&[wire::STRING])?;
+            let name = str::from_utf8(wire::take_bytes(&mut rest)?).ok()?;
             fields.push((name, Self(wire::take_value(&mut rest)?)));
         }
-        fields.sort_unstable_by_key(|(name, _)| *name);
         Some(())
     }
 
@@ -49,15 +48,11 @@ impl<'a> Encoded<'a> {
     #[inline]
     pub fn cell(self, spare: &'a mut String) -> OutputCell<'a> {
         let mut rest = self.0.get(1..).unwrap_or_default();
-        match (
-            self.0.first().copied().unwrap_or(wire::NIL),
-            self.text().map(String::from_utf8_lossy),
-        ) {
-            (_, Some(Cow::Borrowed(text))) => OutputCell::Text(text),
-            (_, Some(Cow::Owned(text))) => {
-                *spare = text;
-                OutputCell::Text(spare)
-            }
+        match (self.0.first().copied().unwrap_or(wire::NIL), self.text()) {
+            (_, Some(text)) => OutputCell::Text(str::from_utf8(text).unwrap_or_else(|_| {
+                *spare = String::from_utf8_lossy(text).into();
+                spare
+            })),
             (wire::INT, _) => {
                 wire::take_signed(&mut rest).map_or(OutputCell::Null, OutputCell::Int)
             }
@@ -104,6 +99,7 @@ impl Serialize for Encoded<'_> {
         {
             to.serialize_i64(n)
         } else if self.fields(&mut fields).is_some() {
+            fields.sort_unstable_by_key(|(name, _)| *name);
             to.collect_map(fields)
         } else if let Some(items) = self.items() {
             to.collect_seq(items)

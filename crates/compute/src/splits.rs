@@ -37,6 +37,13 @@ pub fn split_bytes(number: u64) -> usize {
     128 << 10 << (number / 2).min(5)
 }
 
+/// The most for a split of rows. Several are under way at a time, each in several copies, so with
+/// larger ones memory would grow for longer. Only a huge input needs them, to keep its chunks few.
+/// Text has them from the start, since `combine` saves less of a smaller one.
+fn row_split_bytes(number: u64) -> usize {
+    1 << 20 << (number / 1024).min(2)
+}
+
 /// A part of one input.
 #[derive(Clone)]
 pub struct Split {
@@ -52,7 +59,7 @@ pub struct Split {
 /// What the splits are for, which decides their size.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SplitFor {
-    /// Splits grow from 128 KiB to 4 MiB, so that small inputs are shared too. Records have keys.
+    /// Splits grow from 128 KiB, so that small inputs are shared too. Records have keys.
     Job,
     /// Batches have 256 KiB, or what has come when the input pauses.
     Stream { allow_gaps: bool },
@@ -106,6 +113,7 @@ impl Splits {
             wake: Box::new(pool.waker()),
             source: "".into(),
             start: Vec::new(),
+            is_text: false,
             bytes: Vec::new(),
             records: 0,
             number: 0,
@@ -164,6 +172,7 @@ struct Splitter {
     source: Arc<str>,
     /// How each batch of this input begins.
     start: Vec<u8>,
+    is_text: bool,
     bytes: Vec<u8>,
     records: u64,
     number: u64,
@@ -260,12 +269,17 @@ impl Splitter {
             }
         }
         (self.source, self.start) = (name.into(), batch::begin(form, header));
+        self.is_text = form == Form::Text;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, number: u64, key: &[u8], value: &[u8]) -> Result<(), Error> {
-        let size = if self.is_stream { 256 << 10 } else { split_bytes(self.number) };
+        let size = match (self.is_stream, self.is_text) {
+            (true, _) => 256 << 10,
+            (false, true) => split_bytes(self.number),
+            (false, false) => split_bytes(self.number).min(row_split_bytes(self.number)),
+        };
         if self.bytes.len() + value.len() > size {
             if value.len() > wire::RECORD_BYTES {
                 return Err(Limit::Record { input: self.source.to_string(), line: number }.into());

@@ -7,8 +7,8 @@ enum Form { ENCODED, TEXT, CELLS, LIST, HEADER, PAGED };
 enum Push { FORBIDDEN, GROUPED, DIRECT, STREAMED };
 enum Returned { NOTHING, NO, INTEGER, OTHER, OUTPUT_FULL, NEEDS_VALUE };
 /* The places in the prelude's table that C itself calls. */
-enum { KEY_TO_JSON = 1, KEY_FROM_JSON, MAP = 4, FEED = 8, MARK = 12, SHAPES };
-enum { INPUT_NAME = 22, SPELLING, NO_COLUMN, NEW_PAGED, LOAD_PAGED, PAGED_PAIRS };
+enum { KEY_TO_JSON = 1, KEY_FROM_JSON, MAP = 4, COMBINE, FEED = 8, MARK = 12, SHAPES };
+enum { INPUT_NAME = 22, SPELLING, NO_COLUMN, NEW_PAGED, LOAD_PAGED, PAGED_AT };
 /* The main thread's stack between calls. */
 enum { TEMPLATE = 1, LAST_ROW, KEYS, JSON_KEYS, SPELLINGS, CLASS_SETS, PAGED_META, THREAD, FUNCTIONS };
 
@@ -81,6 +81,10 @@ typedef struct Box {
     /* These tables are kept alive by the main thread's stack. */
     struct Table *functions, *row_meta, *object_meta, *array_meta, *record_meta, *paged_meta;
     struct Table *template, *keys, *json_keys, *spellings, *class_sets;
+    /* The latest paged list, which is only ever compared, and the page that it shows, for the places
+     * after `page_before`. The registry keeps that page alive. */
+    const struct Table *paged, *page;
+    lua_Unsigned page_before;
     /* The row of the present call, which is only ever compared. */
     const struct Table *row;
     int reuses_row, has_all_fields, lacks_headers, class_count;
@@ -104,7 +108,11 @@ __attribute__((noinline, noreturn, cold)) static void halt(lua_State *L, enum Fa
 /* Lua's libraries call these, which are in paged.h and shortcuts.h. */
 static inline int is_paged(lua_State *L, int argument);
 static int with_all_values(lua_State *L, int argument, lua_CFunction then);
-static int paged_pairs(lua_State *L), match_runs(lua_State *L), sort_numbers(lua_State *L);
+static int paged_step(lua_State *L), match_runs(lua_State *L), sort_numbers(lua_State *L);
+struct TValue;
+union StackValue;
+static inline int read_page(lua_State *L, const struct TValue *list, const struct TValue *key, union StackValue *to);
+static inline int step_list(lua_State *L, union StackValue *loop, int results);
 #define needs_all_values(L, self) if (is_paged(L, 1)) return with_all_values(L, 1, self)
 
 #define spend(L, n) (__builtin_expect((BOX(L)->fuel -= (int64_t)(n)) < 0, 0) ? halt(L, INSTRUCTIONS) : (void)0)

@@ -132,6 +132,11 @@ static void resume_call(Box *box, const void *given) {
     run_thread(box, arguments, arguments, resume->renews_budget ? box->limits.instructions : box->paused_fuel - cost);
 }
 
+/* In Lua a list takes up to sixteen times its encoded size. */
+static inline int pays_to_page(Box *box, const Call *call) {
+    return call->push == STREAMED && call->value.size > WHOLE_BYTES && only_reads_list(luaH_getint(box->functions, call->function));
+}
+
 static void call_function(Box *box, const void *given) {
     const Call *call = given;
     lua_State *L = box->L;
@@ -152,10 +157,10 @@ static void call_function(Box *box, const void *given) {
         lua_pushlstring(L, (const char *)value.at, call->value.size);
     } else if (call->form == CELLS) {
         read_cells(&value);
+    } else if (call->form == PAGED || (call->form == LIST && pays_to_page(box, call))) {
+        push_function(L, NEW_PAGED), lua_pushinteger(L, call->number), lua_pushboolean(L, call->form == LIST), lua_call(L, 2, 1);
     } else if (call->form == LIST) {
         push_list(&value, call->number);
-    } else if (call->form == PAGED) {
-        push_function(L, NEW_PAGED), lua_pushinteger(L, call->number), lua_call(L, 1, 1);
     } else {
         read_value(&value, 0);
     }

@@ -1,6 +1,7 @@
 /* The functions that the prelude is given, and `push`. */
 
-enum { GROUP_BYTES = 256 << 10, GROUP_OVERHEAD = 96, PAUSE_BYTES = 256 << 10 };
+/* A key's next group begins past GROUP_BYTES, so that a page can end there, or COMBINED_BYTES if it is for `combine`. */
+enum { GROUP_BYTES = 15 << 10, COMBINED_BYTES = 256 << 10, GROUP_OVERHEAD = 96, PAUSE_BYTES = 256 << 10 };
 
 static const char LARGE_RECORD[] = "a key and its value may take 4 MiB together";
 static const char LARGE_CALL[] = "one call may emit 16 MiB";
@@ -73,6 +74,11 @@ static Group *new_group(lua_State *L, Table *keys, int is_json) {
     return group;
 }
 
+static inline int is_full(Box *box, const Group *group) {
+    size_t size = group->bytes.size - group->key_size;
+    return size > GROUP_BYTES && (size > COMBINED_BYTES || (size > group->key_size && isempty(luaH_getint(box->functions, COMBINE))));
+}
+
 /* push(key, value). The value is copied now, so the script may go on changing its table. */
 static int push(lua_State *L) {
     Box *box = BOX(L);
@@ -89,7 +95,7 @@ static int push(lua_State *L) {
     const TValue *key = argument(L, 1), *value = argument(L, 2);
     const TValue *index = ttisshrstring(key) ? luaH_getshortstr(keys, tsvalue(key)) : luaH_get(keys, key);
     Group *group = ttisinteger(index) ? (Group *)box->report.groups.at + ivalue(index) : NULL;
-    if (!group || group->bytes.size - group->key_size > GROUP_BYTES) group = new_group(L, keys, is_json);
+    if (!group || is_full(box, group)) group = new_group(L, keys, is_json);
     size_t before = group->bytes.size;
     if (ttisnumber(value)) {
         Writer w = writer_for(L, &group->bytes);
@@ -172,5 +178,6 @@ static const luaL_Reg NATIVES[] = {
     {"push", push}, {"emit", emit}, {"save", save_state}, {"restore", restore}, {"module", module},
     {"lane", lane}, {"only", only}, {"passed", passed}, {"other_case", other_case},
     {"other_column", other_column}, {"same_name", is_same_name}, {"ask", ask}, {"traceback", traceback},
-    {"page", next_page}, {"set_paged", set_paged}, {"digest", digest}, {"crowded", crowded}, {NULL, NULL},
+    {"page", next_page}, {"set_paged", set_paged}, {"show", show_page}, {"ipairs", luaB_ipairs},
+    {"digest", digest}, {"has_tables", has_tables}, {"crowded", crowded}, {NULL, NULL},
 };

@@ -1,5 +1,29 @@
 /* Pauses a call of `reduce` or `merge`, and what lua/paged.lua needs to read a key's values in pages. */
 
+/* A list that takes more than this, encoded, is paged if the script cannot tell. */
+enum { WHOLE_BYTES = 256 << 10, SHOWN_PAGE = LUA_RIDX_LAST + 1 };
+
+/* Whether the instruction at `i` is the argument in `for ... in ipairs(list)`, or `pairs`. */
+static int begins_loop(const Proto *p, const Instruction *i) {
+    if (i == p->code || i + 2 >= p->code + p->sizecode) return 0;
+    if (GET_OPCODE(i[-1]) != OP_GETTABUP || GET_OPCODE(i[0]) != OP_MOVE || GET_OPCODE(i[1]) != OP_CALL || GET_OPCODE(i[2]) != OP_TFORPREP) return 0;
+    const char *name = getstr(tsvalue(&p->k[GETARG_C(i[-1])]));
+    return GETARG_A(i[-1]) == GETARG_A(i[1]) && (strcmp(name, "ipairs") == 0 || strcmp(name, "pairs") == 0);
+}
+
+/* Whether all that a function does with its second parameter is `#list`, `list[i]` and loops over it.
+ * It then reads the list only where it can pause, and can neither change it, keep it nor pass it on. */
+static int only_reads_list(const TValue *function) {
+    const Proto *p = sole_user(function);
+    if (!p || p->numparams < 2) return p != NULL;
+    for (const Instruction *i = p->code; i < p->code + p->sizecode; i++) {
+        OpCode op = GET_OPCODE(*i);
+        int reads = op == OP_LEN || op == OP_GETI || (op == OP_GETTABLE && GETARG_C(*i) != 1) || begins_loop(p, i);
+        if (uses_register(*i, 1) && (!reads || GETARG_A(*i) == 1)) return 0;
+    }
+    return 1;
+}
+
 /* Lua cannot pause below a function in C, such as `gsub`, nor from within a script's own coroutine. */
 static inline int can_pause(lua_State *L) { return BOX(L)->push == STREAMED && L == BOX(L)->thread && yieldable(L); }
 
@@ -22,9 +46,38 @@ static int with_all_values(lua_State *L, int argument, lua_CFunction then) {
     return then(L);
 }
 
-static int paged_pairs(lua_State *L) {
-    push_function(L, PAGED_PAIRS), lua_pushvalue(L, 1), lua_call(L, 1, 3);
-    return 3;
+static int stepped(lua_State *L, int status, lua_KContext unused) { return lua_isnil(L, -1) ? 1 : 2; }
+
+/* The step of `ipairs`, in a way that can pause. */
+static int paged_step(lua_State *L) {
+    lua_Integer place = luaL_intop(+, luaL_checkinteger(L, 2), 1);
+    lua_pushinteger(L, place);
+    push_function(L, PAGED_AT), lua_pushvalue(L, 1), lua_pushinteger(L, place), lua_callk(L, 2, 1, 0, stepped);
+    return stepped(L, LUA_OK, 0);
+}
+
+/* show(list, items, before): lets a list's values be read from a page without a call. show() ends that. */
+static int show_page(lua_State *L) {
+    Box *box = BOX(L);
+    int has_page = lua_gettop(L) == 3 && lua_istable(L, 1) && lua_istable(L, 2);
+    box->paged = NULL;
+    lua_settop(L, 3), lua_pushvalue(L, 2), lua_rawseti(L, LUA_REGISTRYINDEX, SHOWN_PAGE);
+    if (has_page) box->paged = hvalue(index2value(L, 1)), box->page = hvalue(index2value(L, 2)), box->page_before = lua_tointeger(L, 3);
+    return 0;
+}
+
+/* The value that follows `before` others in a list, if that is paged and shows it. */
+static inline const TValue *shown_value(const Box *box, const Table *list, lua_Unsigned before) {
+    if (list != box->paged || before - box->page_before >= box->page->alimit) return NULL;
+    const TValue *value = &box->page->array[before - box->page_before];
+    return isempty(value) ? NULL : value;
+}
+
+/* Says whether it has read `list[key]`. */
+static inline int read_page(lua_State *L, const TValue *list, const TValue *key, StkId to) {
+    const TValue *value = ttistable(list) && ttisinteger(key) ? shown_value(BOX(L), hvalue(list), (lua_Unsigned)ivalue(key) - 1) : NULL;
+    if (value) setobj2s(L, to, value);
+    return value != NULL;
 }
 
 /* page(place): the place at which the page with that value begins, and the page's values. */
@@ -70,3 +123,12 @@ static uint64_t digest_of(lua_State *L, const TValue *value, int depth) {
 
 /* digest(value): a number that shows whether a script has changed the value. */
 static int digest(lua_State *L) { return lua_pushinteger(L, digest_of(L, index2value(L, 1), 0)), 1; }
+
+/* has_tables(list): whether it holds anything that a script could change. */
+static int has_tables(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    const Table *t = hvalue(index2value(L, 1));
+    unsigned items = luaH_realasize(t), i = 0;
+    while (i < items && !ttistable(&t->array[i])) i++;
+    return lua_pushboolean(L, i < items), 1;
+}

@@ -21,15 +21,22 @@ static int uses_register(Instruction i, int r) {
     return (reads_b && GETARG_B(i) == r) || (reads_c && GETARG_C(i) == r);
 }
 
+/* The code of a function, if only its own instructions can reach its second parameter. */
+static const Proto *sole_user(const TValue *function) {
+    const Proto *p = ttisLclosure(function) ? clLvalue(function)->p : NULL;
+    if (!p || p->is_vararg) return NULL;
+    for (int i = 0; p->numparams >= 2 && i < p->sizep; i++)
+        for (int j = 0; j < p->p[i]->sizeupvalues; j++)
+            if (p->p[i]->upvalues[j].instack && p->p[i]->upvalues[j].idx == 1) return NULL;
+    return p;
+}
+
 /* If all that a function does with its second parameter is `row.name`, lists those names and gives
  * their number, and otherwise -1. Such a function can neither keep its row nor see other columns. */
 static int fields_of(const TValue *function, const TString *names[MOST_FIELDS]) {
-    const Proto *p = ttisLclosure(function) ? clLvalue(function)->p : NULL;
-    if (!p || p->is_vararg) return -1;
+    const Proto *p = sole_user(function);
+    if (!p) return -1;
     if (p->numparams < 2) return 0;
-    for (int i = 0; i < p->sizep; i++)
-        for (int j = 0; j < p->p[i]->sizeupvalues; j++)
-            if (p->p[i]->upvalues[j].instack && p->p[i]->upvalues[j].idx == 1) return -1;
     int count = 0;
     for (const Instruction *i = p->code; i < p->code + p->sizecode; i++) {
         if (uses_register(*i, 1)) return -1;

@@ -1,4 +1,4 @@
-/* Faster ways to the same results, for three things that jobs do to every record. */
+/* Faster ways to the same results, for four things that jobs do to every record. */
 
 /* ---- `gmatch` with a pattern such as "%a+" or "([^,]+)" looks each byte up in a set. */
 
@@ -48,6 +48,22 @@ static int match_runs(lua_State *L) {
     if (!ttisstring(set)) return 0;
     setobj2s(L, L->top.p - 1, set);
     return lua_pushinteger(L, 0), lua_pushcclosure(L, next_run, 3), 1;
+}
+
+/* ---- A loop with `ipairs` takes a list's next value without a call. */
+
+/* Says whether it has set the loop's variables. `loop` has the iterator, the list and the last place. */
+static inline int step_list(lua_State *L, StkId loop, int results) {
+    if (!ttislcf(s2v(loop)) || fvalue(s2v(loop)) != ipairsaux || results > 2) return 0;
+    if (!ttistable(s2v(loop + 1)) || !ttisinteger(s2v(loop + 2))) return 0;
+    const Table *list = hvalue(s2v(loop + 1));
+    lua_Unsigned before = ivalue(s2v(loop + 2));
+    const TValue *value = before < list->alimit ? &list->array[before] : shown_value(BOX(L), list, before);
+    if (!value || isempty(value)) return 0;
+    /* Lua keeps three slots from here on for the call, however few variables the loop has. */
+    setivalue(s2v(loop + 4), before + 1);
+    setobj2s(L, loop + 5, value);
+    return 1;
 }
 
 /* ---- `table.sort` of integers, or of floats, with no function is a radix sort. */

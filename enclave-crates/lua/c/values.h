@@ -167,6 +167,11 @@ static void push_function(lua_State *L, int place) {
     L->top.p++;
 }
 
+static inline lua_Integer read_signed(Reader *r) {
+    uint64_t n = read_number(r);
+    return (lua_Integer)(n >> 1 ^ -(n & 1));
+}
+
 static void read_other(Reader *r, enum Tag tag, int depth);
 
 /* Pushes one value. */
@@ -174,8 +179,7 @@ static inline void read_value(Reader *r, int depth) {
     lua_State *L = r->L;
     enum Tag tag = *read_bytes(r, 1);
     if (tag == INT) {
-        uint64_t n = read_number(r);
-        lua_pushinteger(L, (lua_Integer)(n >> 1 ^ -(n & 1)));
+        lua_pushinteger(L, read_signed(r));
     } else if (tag == STRING) {
         uint64_t size = read_number(r);
         lua_pushlstring(L, (const char *)read_bytes(r, size), size);
@@ -193,6 +197,11 @@ static void read_items(Reader *r, uint64_t count, int depth) {
     lua_State *L = r->L;
     Table *t = hvalue(s2v(L->top.p - 1));
     for (uint64_t i = 0; i < count; i++) {
+        if (r->at < r->end && *r->at == INT) {
+            r->at++;
+            setivalue(&t->array[i], read_signed(r));
+            continue;
+        }
         read_value(r, depth);
         setobj2t(L, &t->array[i], s2v(L->top.p - 1));
         luaC_barrierback(L, obj2gco(t), s2v(L->top.p - 1));

@@ -41,7 +41,7 @@ local MAP <const>, COMBINE <const>, REDUCE <const>, HASH <const> = 4, 5, 6, 7
 local FEED <const>, FINISH <const>, SAVE <const>, RESTORE <const> = 8, 9, 10, 11
 local MARK <const>, ROW <const>, OBJECT <const>, LIST <const>, RECORD <const> = 12, 13, 14, 15, 16
 local MERGE <const>, INPUT <const>, INPUT_NAME <const>, SPELLING <const>, NO_COLUMN <const> = 20, 21, 22, 23, 24
-local NEW_PAGED <const>, LOAD_PAGED <const>, PAGED_PAIRS <const> = 25, 26, 27
+local NEW_PAGED <const>, LOAD_PAGED <const>, PAGED_AT <const> = 25, 26, 27
 local functions, roles, shapes, script = {}, {}, module("shapes"), nil
 
 functions[MARK], functions[ROW], functions[OBJECT], functions[LIST] = shapes.mark, shapes.row, shapes.object, shapes.list
@@ -49,9 +49,9 @@ functions[RECORD] = shapes.record
 functions[INPUT] = function(_, number) functions[INPUT_NAME] = module("lookup").directory.inputs[number] end
 functions[SPELLING] = function(name) return module("columns").spelling(name, script) end
 functions[NO_COLUMN] = function(name) return module("columns").refuse(name) end
-functions[NEW_PAGED] = function(count) return module("paged").new(count) end
+functions[NEW_PAGED] = function(count, fits) return module("paged").new(count, fits) end
 functions[LOAD_PAGED] = function(values) return module("paged").load_all(values) end
-functions[PAGED_PAIRS] = function(values) return module("paged").pairs(values) end
+functions[PAGED_AT] = function(values, place) return module("paged").at(values, place) end
 functions[KEY_TO_JSON] = function(key) return module("json").encode(key) end
 functions[KEY_FROM_JSON] = function(text) return module("json").decode(text) end
 

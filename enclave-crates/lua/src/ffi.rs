@@ -17,7 +17,8 @@ pub enum Form {
     Text,
     /// A row, with a value for each name of the last `Header`.
     Cells,
-    /// A list of as many values as the call's number.
+    /// A list of as many values as the call's number. A [`Push::Streamed`] call may ask for those of a
+    /// long one as it reads them.
     List,
     /// No call is made: a count, and the names of that many columns.
     Header,

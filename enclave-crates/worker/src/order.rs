@@ -23,9 +23,9 @@ pub const LATE: u32 = 1;
 /// The partition that holds a stage's checkpoint.
 pub const STATE: u32 = 2;
 
-/// The number of a reducer's entry that is a result under the key being reduced.
+/// The number of a reducer's entry that has one or more results under the key being reduced.
 pub const OWN_KEY: u64 = 0;
-/// The number of a result under another key.
+/// The number of one with results under another key.
 pub const OTHER_KEY: u64 = 1;
 /// The number of an entry that names the key being reduced. It comes before the results under other
 /// keys, and decides their order.

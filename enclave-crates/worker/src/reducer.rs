@@ -15,19 +15,21 @@ use crate::{
     partitioner::Partitioner,
     progress::{BadChunk, Halt, Need, Progress},
     sort_key,
-    sorter::{Merge, Next, Run, Unsorted, run_bytes},
+    sorter::{Merge, Next, Run, Unsorted},
     task_state::{TaskState, check_pushed, key_seed},
-    values::{PagePlace, Values},
+    values::{PagePlace, PageSource, Values},
 };
 
-/// The runs that a merge has room for, with a piece of 128 KiB from each.
+/// The size of a stored piece of a run. The merge holds one for each run.
+const PIECE_BYTES: usize = 128 << 10;
+/// The runs that a merge has room for.
 const RUNS: usize = 384;
 /// The pages of a key's values are spilled as if they were this run.
 const PAGES: u32 = u32::MAX;
 /// A call's budget is renewed with each page, for this many passes over its values.
 const PASSES: u32 = 8;
-/// Values that `reduce` pushes in a row under one key go to `merge` together, up to this size.
-const BUNDLE_BYTES: usize = 32 << 10;
+/// Values that a call pushes in a row under one key share an entry, up to this size.
+const BUNDLE_BYTES: usize = 15 << 10;
 
 pub struct Reducer {
     lua: Lua,
@@ -46,6 +48,7 @@ pub struct Reducer {
     /// The run and the sequence number of the spill that has been asked for, and then its contents.
     wanted: Option<(u32, u32)>,
     page: Vec<u8>,
+    bundle: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -59,7 +62,6 @@ struct Paused {
 struct Shuffle {
     partitioner: Partitioner,
     key: Vec<u8>,
-    values: Vec<u8>,
 }
 
 /// Where spills go.
@@ -77,7 +79,6 @@ impl Reducer {
             Work::ReduceForMerge { partitions } => Some(Shuffle {
                 partitioner: Partitioner::new(&job.key, "cloister merge 1", partitions),
                 key: Vec::new(),
-                values: Vec::new(),
             }),
             _ => None,
         };
@@ -96,6 +97,7 @@ impl Reducer {
             call: None,
             wanted: None,
             page: Vec::new(),
+            bundle: Vec::new(),
         })
     }
 
@@ -120,7 +122,7 @@ impl Reducer {
             while let Some(entry) = batch.next_entry() {
                 self.unsorted.add(entry);
                 state.receipt.records += 1;
-                if self.unsorted.size() > run_bytes(self.runs.len(), self.limit) {
+                if self.unsorted.size() > self.run_bytes() {
                     return self.spill(&mut spills);
                 }
             }
@@ -133,8 +135,8 @@ impl Reducer {
             None if !state.is_last => Ok(Some(Need::Chunk)),
             None if !self.runs.is_empty() && self.unsorted.size() > 0 => self.spill(&mut spills),
             None => {
-                self.runs
-                    .extend(mem::take(&mut self.unsorted).sort(false).into_iter().map(Run::kept));
+                let whole = mem::take(&mut self.unsorted).sort(usize::MAX);
+                self.runs.extend(whole.into_iter().map(Run::kept));
                 self.merge = Some(Merge::new(mem::take(&mut self.runs)));
                 Ok(Some(Need::Time))
             }
@@ -142,11 +144,17 @@ impl Reducer {
         }
     }
 
+    /// A run takes no more memory than the merge will need anyway, or 1 MiB.
+    #[inline]
+    fn run_bytes(&self) -> usize {
+        (self.runs.len() * PIECE_BYTES).max(1 << 20).min(self.limit)
+    }
+
     fn spill(&mut self, spills: &mut Spills<'_>) -> Progress {
         if self.runs.len() == RUNS {
             return Err(too_large());
         }
-        let (run, pieces) = (self.runs.len() as u32, self.unsorted.sort(true));
+        let (run, pieces) = (self.runs.len() as u32, self.unsorted.sort(PIECE_BYTES));
         self.runs.push(Run::spilled(pieces.len() as u32));
         (0..).zip(pieces).try_for_each(|(sequence, piece)| spills.add(run, sequence, &piece))?;
         Ok(Some(Need::Time))
@@ -191,8 +199,10 @@ impl Reducer {
                 }
             }
             self.run(state).map_err(|failure| Halt::at_key(failure, &self.values.key))?;
-            if let Some(Paused { page: Some(page), .. }) = self.call {
-                return self.load(PAGES, page.sequence);
+            if let Some(Paused { page: Some(page), .. }) = &self.call
+                && let PageSource::Spilled(sequence) = page.source
+            {
+                return self.load(PAGES, sequence);
             }
         }
         Ok(Some(Need::Time))
@@ -203,26 +213,33 @@ impl Reducer {
         let (mut call, returned) = match self.call.take() {
             None => (Paused::default(), self.begin(u64::from(state.id.stage) ^ state.salt)?),
             Some(mut call) => {
-                let page = call.page.take().map(|PagePlace { first, count, .. }| {
+                let page = call.page.take().map(|PagePlace { source, first, count }| {
                     call.loads = call.loads.saturating_add(1);
                     let renews_budget = call.loads / PASSES < self.values.pages();
-                    Page { first, count, values: &self.page, renews_budget }
+                    let values = match source {
+                        PageSource::Spilled(_) => &self.page,
+                        PageSource::Held(part) => &self.values.bytes[part],
+                    };
+                    Page { first, count, values, renews_budget }
                 });
                 (call, self.lua.resume(page.unwrap_or_default())?)
             }
         };
         call.has_pushed |= self.lua.emitted().next().is_some();
+        let (reducing, outputs) = (&self.values.key[..], &mut state.outputs);
         match &mut self.shuffle {
-            Some(shuffle) => shuffle.pass_on(&self.lua, &self.values.key, &mut state.outputs),
+            Some(shuffle) => for_each_bundle(&self.lua, &mut self.bundle, |bundle| {
+                shuffle.pass_on(bundle, reducing, outputs)
+            }),
             None if self.min_group.is_some() => {
                 for (_, key, value) in self.lua.emitted() {
-                    let number = if key == self.values.key { OWN_KEY } else { UNNAMED };
-                    state.outputs.add(OUTPUT, Entry { number, key, value });
+                    let number = if key == reducing { OWN_KEY } else { UNNAMED };
+                    outputs.add(OUTPUT, Entry { number, key, value });
                 }
             }
-            None => {
-                put_results(&self.lua, &self.values.key, &mut call.is_named, &mut state.outputs)
-            }
+            None => for_each_bundle(&self.lua, &mut self.bundle, |bundle| {
+                put_results(bundle, reducing, &mut call.is_named, outputs)
+            }),
         }
         match returned {
             Returned::OutputFull => self.call = Some(call),
@@ -254,26 +271,13 @@ impl Reducer {
 impl Shuffle {
     /// Each key is followed by the one that is being reduced, so that `merge` gets its values in an
     /// order that does not depend on the partitions.
-    fn pass_on(&mut self, lua: &Lua, reducing: &[u8], outputs: &mut Outputs) {
-        let (mut pushed, mut number) = (lua.emitted().peekable(), 0);
-        while let Some((_, key, value)) = pushed.next() {
-            self.values.extend_from_slice(value);
-            number += 1;
-            let is_joined = |(_, next, value): &(u32, &[u8], &[u8])| {
-                *next == key && self.values.len() + value.len() <= BUNDLE_BYTES
-            };
-            if !pushed.peek().is_some_and(is_joined) {
-                self.key.clear();
-                self.key.extend_from_slice(key);
-                // A chunk has room for little besides the largest record.
-                sort_key::put(&mut self.key, reducing);
-                self.key.truncate(key.len() + (256 << 10));
-                let entry =
-                    Entry { number: mem::take(&mut number), key: &self.key, value: &self.values };
-                outputs.add(self.partitioner.of(key), entry);
-                self.values.clear();
-            }
-        }
+    fn pass_on(&mut self, bundle: Entry<'_>, reducing: &[u8], outputs: &mut Outputs) {
+        self.key.clear();
+        self.key.extend_from_slice(bundle.key);
+        // A chunk has room for little besides the largest record.
+        sort_key::put(&mut self.key, reducing);
+        self.key.truncate(bundle.key.len() + (256 << 10));
+        outputs.add(self.partitioner.of(bundle.key), Entry { key: &self.key, ..bundle });
     }
 }
 
@@ -288,14 +292,28 @@ impl Spills<'_> {
     }
 }
 
-fn put_results(lua: &Lua, reducing: &[u8], is_named: &mut bool, outputs: &mut Outputs) {
-    for (_, key, value) in lua.emitted() {
-        if key != reducing && !mem::replace(is_named, true) {
-            outputs.add(OUTPUT, Entry { number: REDUCING, key: reducing, value: &[] });
+/// Gives `each` what the call has pushed, as entries that count their values.
+fn for_each_bundle(lua: &Lua, bundle: &mut Vec<u8>, mut each: impl FnMut(Entry<'_>)) {
+    let (mut pushed, mut number) = (lua.emitted().peekable(), 0);
+    while let Some((_, key, value)) = pushed.next() {
+        bundle.extend_from_slice(value);
+        number += 1;
+        let is_joined = |(_, next, value): &(u32, &[u8], &[u8])| {
+            *next == key && bundle.len() + value.len() <= BUNDLE_BYTES
+        };
+        if !pushed.peek().is_some_and(is_joined) {
+            each(Entry { number: mem::take(&mut number), key, value: bundle });
+            bundle.clear();
         }
-        let number = if key == reducing { OWN_KEY } else { OTHER_KEY };
-        outputs.add(OUTPUT, Entry { number, key, value });
     }
+}
+
+fn put_results(bundle: Entry<'_>, reducing: &[u8], is_named: &mut bool, outputs: &mut Outputs) {
+    let number = if bundle.key == reducing { OWN_KEY } else { OTHER_KEY };
+    if number == OTHER_KEY && !mem::replace(is_named, true) {
+        outputs.add(OUTPUT, Entry { number: REDUCING, key: reducing, value: &[] });
+    }
+    outputs.add(OUTPUT, Entry { number, ..bundle });
 }
 
 fn too_large() -> Halt {

@@ -6,15 +6,6 @@ use core::{mem, ops::Range};
 
 use crate::batch::Entry;
 
-/// The size of a stored piece of a run. The merge holds one for each run.
-const PIECE_BYTES: usize = 128 << 10;
-
-/// How much to sort at a time after this many runs, if `most` is allowed. A run takes no more memory
-/// than the merge will need anyway, or 4 MiB.
-pub fn run_bytes(runs: usize, most: usize) -> usize {
-    (runs * PIECE_BYTES).max(4 << 20).min(most)
-}
-
 /// Entries that have yet to be sorted.
 #[derive(Default)]
 pub struct Unsorted {
@@ -46,24 +37,22 @@ impl Unsorted {
         self.bytes.len() + self.index.len() * size_of::<(u64, u32)>()
     }
 
-    /// Takes the entries out in order: in one piece, or in pieces to store.
-    pub fn sort(&mut self, in_pieces: bool) -> Vec<Vec<u8>> {
+    /// Takes the entries out in order, in pieces of at most this size or of one entry.
+    pub fn sort(&mut self, piece_bytes: usize) -> Vec<Vec<u8>> {
         let Self { bytes, index } = self;
         let key = |at: u32| Entry::take(&mut &bytes[at as usize..]).map(|entry| entry.key);
         index.sort_by_key(|(start, _)| *start);
         for alike in index.chunk_by_mut(|a, b| a.0 == b.0) {
             alike.sort_by_key(|(_, at)| key(*at));
         }
-        let room = || {
-            Vec::with_capacity(bytes.len().min(if in_pieces { PIECE_BYTES } else { usize::MAX }))
-        };
+        let room = || Vec::with_capacity(bytes.len().min(piece_bytes));
         let (mut pieces, mut piece) = (Vec::new(), room());
         for (_, at) in index.drain(..) {
             let (from, mut rest) = (&bytes[at as usize..], &bytes[at as usize..]);
             Entry::take(&mut rest);
             let entry = &from[..from.len() - rest.len()];
             // A merge has room for one piece of each run only if none is larger.
-            if in_pieces && piece.len() + entry.len() > PIECE_BYTES && !piece.is_empty() {
+            if piece.len() + entry.len() > piece_bytes && !piece.is_empty() {
                 pieces.push(mem::replace(&mut piece, room()));
             }
             piece.extend_from_slice(entry);

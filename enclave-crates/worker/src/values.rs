@@ -1,12 +1,15 @@
-//! Collects one key's values. If there are too many to give Lua at once, they are spilled in pages,
-//! which the call then asks for.
+//! Collects one key's values in pages, which a call may ask for one by one. If there are too many to
+//! hold, the pages are spilled.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::batch::{COMBINED_SHIFT, Entry};
 
 /// A page ends with the entry that takes it past this size.
-const PAGE_BYTES: usize = 64 << 10;
+const PAGE_BYTES: usize = 32 << 10;
+/// A key is spilled in steps of about this size, since each is in memory twice until it has left.
+const SPILL_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Values {
@@ -26,13 +29,19 @@ pub struct Values {
     next: u32,
 }
 
-/// Where to find a value that has been spilled.
-#[derive(Clone, Copy)]
+/// Where to find a value.
 pub struct PagePlace {
-    pub sequence: u32,
+    pub source: PageSource,
     /// The place of the page's first value, from 1, and how many it has.
     pub first: u64,
     pub count: u64,
+}
+
+pub enum PageSource {
+    /// The spill with this sequence number.
+    Spilled(u32),
+    /// This part of [`Values::bytes`].
+    Held(Range<usize>),
 }
 
 impl Values {
@@ -70,10 +79,10 @@ impl Values {
     pub fn is_due(&self, is_complete: bool) -> bool {
         // One value is never spilled, since that would save nothing.
         self.bytes.len() > self.limit && self.count > 1
-            || is_complete && self.pages() > 0 && !self.bytes.is_empty()
+            || self.pages() > 0 && self.bytes.len() > if is_complete { 0 } else { SPILL_BYTES }
     }
 
-    /// Gives each page with its sequence number to `store`, and forgets its values.
+    /// Gives the first pages with their sequence numbers to `store`, and forgets their values.
     pub fn spill<E>(
         &mut self,
         mut store: impl FnMut(u32, &[u8]) -> Result<(), E>,
@@ -81,12 +90,14 @@ impl Values {
         if self.ends.last() != Some(&self.bytes.len()) {
             self.end_page();
         }
+        let due = self.ends.len().min(self.ends.partition_point(|end| *end < SPILL_BYTES) + 1);
         let mut start = 0;
-        for end in self.ends.drain(..) {
+        for end in self.ends.drain(..due) {
             store(self.next, &self.bytes[start..end])?;
             (start, self.next) = (end, self.next + 1);
         }
-        self.bytes.clear();
+        self.bytes.drain(..start);
+        self.ends.iter_mut().for_each(|end| *end -= start);
         Ok(())
     }
 
@@ -94,8 +105,14 @@ impl Values {
     pub fn find(&self, place: u64) -> Option<PagePlace> {
         let page = self.counts.partition_point(|count| *count < place);
         let before = page.checked_sub(1).map_or(0, |earlier| self.counts[earlier]);
-        let count = self.counts.get(page).filter(|_| page < self.pages() as usize)? - before;
-        Some(PagePlace { sequence: self.first + page as u32, first: before + 1, count })
+        let last = self.counts.get(page).copied().unwrap_or(self.count);
+        let source = if self.pages() == 0 {
+            let start = page.checked_sub(1).map_or(0, |earlier| self.ends[earlier]);
+            PageSource::Held(start..self.ends.get(page).copied().unwrap_or(self.bytes.len()))
+        } else {
+            PageSource::Spilled(self.first + page as u32)
+        };
+        (place <= last).then(|| PagePlace { source, first: before + 1, count: last - before })
     }
 
     #[inline]

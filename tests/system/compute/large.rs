@@ -37,6 +37,7 @@ fn paged_values_behave_as_a_list() {
         "table.sort(values, function(a, b) return a > b end) return values[2]",
         "values[#values + 1] = 'z' return table.concat(values, '', 19999)",
         "return table.remove(values) .. rawlen(values) .. select(2, next(values))",
+        "for i, v in ipairs(values) do values[i] = v .. i end return values[20000]",
         "return select(2, pcall(function() return values[15000] .. table.unpack(values, 7, 7) end))",
     ] {
         let job = tight(&format!(
@@ -48,6 +49,50 @@ fn paged_values_behave_as_a_list() {
             [format!("k={expected}")],
             "{body}"
         );
+    }
+}
+
+#[test]
+fn a_list_that_is_only_read_is_never_whole_in_lua() {
+    // As a list, these 600,000 values take 9.6 MB.
+    let source = "function map(n) for i = 1, 1000 do push('k', (n + i) % 50) end end
+        function reduce(_, values)
+          local sum, most = 0, 0
+          for i, n in ipairs(values) do
+            sum = sum + n + values[i]
+            if i % 10000 == 0 then collectgarbage() most = math.max(most, collectgarbage('count')) end
+          end
+          push(sum // #values, most < 4000)
+        end";
+    assert_eq!(run(&job(source), &cluster(), text("\n".repeat(600))).unwrap(), ["49=true"]);
+}
+
+#[test]
+fn a_script_cannot_tell_that_a_list_which_fits_is_paged() {
+    let cluster = cluster();
+    // It takes 600 KB, which is more pages than are kept. Some of them have no table.
+    let value =
+        "local function value(i) return i % 9000 < 3000 and { i } or i .. ('.'):rep(25) end";
+    let map = "function map(n) for i = n * 100 - 99, n * 100 do push('k', value(i)) end end";
+    let list = "local values = {} for i = 1, 27000 do values[i] = value(i) end";
+    for body in [
+        "for _, v in ipairs(values) do if v[1] then v[1] = -v[1] end end
+        local n = 0 for _, v in pairs(values) do n = n + (v[1] or #v) end out = n",
+        "local first = values[1] for _ in ipairs(values) do end first[1] = 7
+        out = values[1][1] .. tostring(first == values[1])",
+        "local n = 0 for i in ipairs(values) do n = (n * 31 + #values[i * 7919 % #values + 1]) % 1000003 end out = n",
+        "out = coroutine.wrap(function() return values[26000] end)()",
+        "out = (('x'):gsub('x', function() return values[5000] end))",
+        "ipairs = coroutine.wrap(function(list) return list[5000] end) out = ipairs(values)",
+        "out = tostring(getmetatable(values))",
+    ] {
+        let source = format!(
+            "{value} {map} function reduce(k, values) local out {body} push(k, tostring(out)) end"
+        );
+        let plain = format!("{value} {list} {body} return tostring(out)");
+        let expected: String = mlua::Lua::new().load(plain).eval().unwrap();
+        let results = run(&job(&source), &cluster, text("\n".repeat(270))).unwrap();
+        assert_eq!(results, [format!("k={expected}")], "{body}");
     }
 }
 

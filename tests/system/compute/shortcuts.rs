@@ -22,6 +22,24 @@ fn runs_of_a_class_and_sorted_numbers_agree_with_mlua() {
 }
 
 #[test]
+fn loops_with_ipairs_agree_with_mlua() {
+    let source = r#"local out = {}
+        local filled = setmetatable({ 1, nil, 3 }, { __index = function(_, i) return i < 6 and -i or nil end })
+        for _, list in ipairs { {}, { false, 2 }, { 1, 2, nil, 4 }, { [1] = 'a', [2] = 'b' }, filled, 'text' } do
+          for i in ipairs(list) do out[#out + 1] = i end
+          for i, v, none in ipairs(list) do out[#out + 1] = i .. tostring(v) .. tostring(none) end
+        end
+        local changing = { 1, 2, 3 }
+        for i, v in ipairs(changing) do changing[#changing + 1] = i < 40 and v + i or nil; out[#out + 1] = v end
+        for i, v in ipairs(changing) do changing[9] = nil; out[#out + 1] = v end
+        for _, from in ipairs { 1, 2.0, -1, math.maxinteger } do
+          for i, v in ipairs(changing), changing, from do out[#out + 1] = i .. v end
+        end
+        return table.concat(out, '|')"#;
+    assert_eq!(shown(source), mlua::Lua::new().load(source).eval::<String>().unwrap());
+}
+
+#[test]
 fn a_table_as_a_key_is_its_json_however_it_is_encoded() {
     // A metatable makes the key go through `json.encode`.
     let source = r#"function map()
