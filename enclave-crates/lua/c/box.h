@@ -3,7 +3,7 @@
 #include "lua.h"
 
 enum Failure { FINE, SCRIPT, INSTRUCTIONS, MEMORY, RECURSION, CROWDED };
-enum Form { ENCODED, TEXT, CELLS, LIST, HEADER, PAGED };
+enum Form { ENCODED, TEXT, CELLS, LIST, HEADER, PAGED, USAGE };
 enum Push { FORBIDDEN, GROUPED, DIRECT, STREAMED };
 enum Returned { NOTHING, NO, INTEGER, OTHER, OUTPUT_FULL, NEEDS_VALUE };
 /* The places in the prelude's table that C itself calls. */

@@ -143,6 +143,7 @@ static void call_function(Box *box, const void *given) {
     Reader key = {L, call->key.at, call->key.at + call->key.size};
     Reader value = {L, call->value.at, call->value.at + call->value.size};
     if (call->form == HEADER) return read_header(&value), lua_replace(L, TEMPLATE);
+    if (call->form == USAGE) return (void)(box->report.returned = only_reads_list(luaH_getint(box->functions, call->function)) ? OTHER : NO);
     if (box->lanes && call->function == FEED && call->key.size && is_anothers(key)) {
         box->passed++, box->report.returned = NOTHING;
         box->report.spent += call->key.size / 4;
@@ -158,7 +159,10 @@ static void call_function(Box *box, const void *given) {
     } else if (call->form == CELLS) {
         read_cells(&value);
     } else if (call->form == PAGED || (call->form == LIST && pays_to_page(box, call))) {
-        push_function(L, NEW_PAGED), lua_pushinteger(L, call->number), lua_pushboolean(L, call->form == LIST), lua_call(L, 2, 1);
+        push_function(L, NEW_PAGED), lua_pushinteger(L, call->number);
+        if (call->form == PAGED) read_value(&value, 1);
+        else lua_pushboolean(L, 1);
+        lua_call(L, 2, 1);
     } else if (call->form == LIST) {
         push_list(&value, call->number);
     } else {

@@ -22,8 +22,12 @@ pub enum Form {
     List,
     /// No call is made: a count, and the names of that many columns.
     Header,
-    /// A list of as many values as the call's number, which the call asks for as it reads them.
+    /// A list of as many values as the call's number, which the call asks for as it reads them. The
+    /// bytes are one value, which is true if they would all fit in memory.
     Paged,
+    /// No call is made. It returns `false` if the function could tell a paged list that fits in memory
+    /// from an ordinary one.
+    Usage,
 }
 
 /// What `push` does during a call.

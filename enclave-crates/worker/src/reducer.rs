@@ -26,6 +26,8 @@ const PIECE_BYTES: usize = 128 << 10;
 const RUNS: usize = 384;
 /// The pages of a key's values are spilled as if they were this run.
 const PAGES: u32 = u32::MAX;
+/// The most of a key's values that is held for a function that cannot tell whether they are paged.
+const HELD_BYTES: usize = 1 << 20;
 /// A call's budget is renewed with each page, for this many passes over its values.
 const PASSES: u32 = 8;
 /// Values that a call pushes in a row under one key share an entry, up to this size.
@@ -43,6 +45,8 @@ pub struct Reducer {
     runs: Vec<Run>,
     merge: Option<Merge>,
     values: Values,
+    /// The most that a key's values take, encoded, if they are to fit in Lua all at once.
+    fitting_bytes: usize,
     /// The call that has paused, if one has.
     call: Option<Paused>,
     /// The run and the sequence number of the spill that has been asked for, and then its contents.
@@ -83,17 +87,28 @@ impl Reducer {
             _ => None,
         };
         let confinement = job.confinement.as_ref().filter(|_| shuffle.is_none());
+        let mut lua = job.load(params, Role::Job)?.0;
+        let function = if matches!(work, Work::Merge) { Function::Merge } else { Function::Reduce };
+        // In Lua, values take up to about twenty times their encoded size.
+        let fitting_bytes = job.budget.memory as usize / 32;
+        // A spill shows the host a key's size, so a confined job spills only what it must.
+        let spills_early = job.confinement.is_none()
+            && lua.call(Call::new(function, Form::Usage, &[]))? != Returned::False;
         Ok(Self {
             min_group: confinement.map(|confinement| confinement.min_group.into()),
-            lua: job.load(params, Role::Job)?.0,
-            function: if matches!(work, Work::Merge) { Function::Merge } else { Function::Reduce },
+            lua,
+            function,
             shuffle,
             limit: SORT_BYTES.min(job.budget.memory as usize / 4),
             unsorted: Unsorted::default(),
             runs: Vec::new(),
             merge: None,
-            // In Lua, values take up to about twenty times their encoded size.
-            values: Values::new(job.budget.memory as usize / 32),
+            values: Values::new(fitting_bytes.min(if spills_early {
+                HELD_BYTES
+            } else {
+                usize::MAX
+            })),
+            fitting_bytes,
             call: None,
             wanted: None,
             page: Vec::new(),
@@ -256,8 +271,13 @@ impl Reducer {
     }
 
     fn begin(&mut self, seed: u64) -> Result<Returned, Failure> {
-        let Values { key, count, bytes, .. } = &self.values;
-        let form = if self.values.pages() > 0 { Form::Paged } else { Form::List };
+        let Values { key, count, size, bytes, .. } = &self.values;
+        let fits = [if *size <= self.fitting_bytes { wire::TRUE } else { wire::FALSE }];
+        let (form, bytes) = if self.values.pages() > 0 {
+            (Form::Paged, &fits[..])
+        } else {
+            (Form::List, &bytes[..])
+        };
         self.lua.call(Call {
             push: Push::Streamed,
             key,

@@ -9,7 +9,7 @@ use crate::batch::{COMBINED_SHIFT, Entry};
 /// A page ends with the entry that takes it past this size.
 const PAGE_BYTES: usize = 32 << 10;
 /// A key is spilled in steps of about this size, since each is in memory twice until it has left.
-const SPILL_BYTES: usize = 512 << 10;
+const SPILL_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct Values {
@@ -19,6 +19,8 @@ pub struct Values {
     pub count: u64,
     /// How many more there were before `combine`.
     pub combined: u64,
+    /// What they take, encoded.
+    pub size: usize,
     /// The values that have not been spilled, and where each whole page of them ends.
     pub bytes: Vec<u8>,
     ends: Vec<usize>,
@@ -56,6 +58,7 @@ impl Values {
             self.key.extend_from_slice(key);
         }
         self.bytes.extend_from_slice(entry.value);
+        self.size += entry.value.len();
         self.count = self.count.saturating_add(entry.number % (1 << COMBINED_SHIFT));
         self.combined = self.combined.saturating_add(entry.number >> COMBINED_SHIFT);
         if self.bytes.len() >= self.ends.last().unwrap_or(&0) + PAGE_BYTES {
@@ -117,7 +120,7 @@ impl Values {
 
     #[inline]
     pub fn clear(&mut self) {
-        (self.count, self.combined, self.first) = (0, 0, self.next);
+        (self.count, self.combined, self.size, self.first) = (0, 0, 0, self.next);
         self.bytes.clear();
         self.ends.clear();
         self.counts.clear();

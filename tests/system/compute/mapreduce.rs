@@ -195,13 +195,13 @@ fn what_does_not_fit_spills_sealed_and_keeps_its_order() {
           for i, value in ipairs(values) do assert(tonumber(value:match('%d+')) == (key > 0 and key or 1000) + 1000 * (i - 1)) end
           push(key, #values)
         end");
-    let expected: Vec<_> = (0..1000).map(|key| format!("{key}=20")).collect();
+    let expected: Vec<_> = (0..1000).map(|key| format!("{key}=6")).collect();
     let [roomy, tight] = [128 << 20, 2 << 20].map(|memory| {
         job.options.memory = memory;
-        assert_eq!(run(&job, &cluster, text("\n".repeat(20_000))).unwrap(), expected);
+        assert_eq!(run(&job, &cluster, text("\n".repeat(6000))).unwrap(), expected);
         crossed.swap(0, Ordering::Relaxed)
     });
-    assert!(tight > roomy + 20_000 * 120, "the values must go in a second time: {tight}, {roomy}");
+    assert!(tight > roomy + 6000 * 120, "the values must go in a second time: {tight}, {roomy}");
 }
 
 #[test]
