@@ -24,7 +24,7 @@ use crate::{
     testnet::{CREATED, Disk, Host, Machine, Site, assert_refused},
 };
 
-/// A router that says whether it can open, and whether it awaits, the generation that it is asked for.
+/// A router that says whether it can open the generation that it is asked for.
 struct Router;
 
 impl Service for Router {
@@ -32,7 +32,7 @@ impl Service for Router {
     const CAPABILITIES: Capabilities<Self> =
         Capabilities::NONE.cluster(|_, _, _, _| Ok(()), |_, _| Ok(()));
     type Request = u32;
-    type Reply = (bool, bool);
+    type Reply = bool;
     type Change = ();
 
     fn new(_: &Settings) -> Result<Self, Refusal> {
@@ -45,11 +45,7 @@ impl Service for Router {
         generation: u32,
         out: &mut Outbox<'_, Self>,
     ) -> Result<Answer<Self::Reply>, Refusal> {
-        let keys = out.keys();
-        Ok(Answer::Now((
-            keys.cluster_secret_of(generation, "x").is_some(),
-            keys.awaits(generation),
-        )))
+        Ok(Answer::Now(out.keys().cluster_secret_of(generation, "x").is_some()))
     }
 
     fn apply(&mut self, (): ()) {}
@@ -124,7 +120,7 @@ fn join_present(site: &Site, donor: &mut Host<Router>) -> Disk {
     join(site, donor, key, |approval| approval.sign(&site.owner).unwrap()).unwrap()
 }
 
-fn opens(host: &mut Host<Router>, generation: u32) -> Result<(bool, bool), Refusal> {
+fn opens(host: &mut Host<Router>, generation: u32) -> Result<bool, Refusal> {
     host.connect(None).call(host, &generation)
 }
 
@@ -156,10 +152,7 @@ fn a_router_begins_its_log_only_under_the_history_of_its_key() {
     let wiped = Disk { sealed_keys: first.disk.sealed_keys.clone(), ..Disk::default() };
     rig.site.open::<Router>(wiped).assert_failed("no root key yet");
     let mut router = changed.serve::<Router>(late);
-    assert_eq!(
-        (router.connect(None).service_key(), opens(&mut router, 1)),
-        (key, Ok((true, false)))
-    );
+    assert_eq!((router.connect(None).service_key(), opens(&mut router, 1)), (key, Ok(true)));
     assert_refused(opens(&mut changed.serve(early), 0), "needs a new root key");
 }
 
@@ -181,21 +174,21 @@ fn the_key_of_a_change_serves_a_router_only_once_it_has_that_change() {
 
     for host in [&mut first, &mut second] {
         let old_log = host.disk.log.clone();
-        assert_eq!(opens(host, 1), Ok((false, true)));
+        assert_eq!(opens(host, 1), Ok(false));
         let switched = site.connect_owner(host).control::<Rotated>(host, switch(key));
         assert_refused(switched, "has not prepared");
         send(host, &change);
-        assert_eq!((host.connect(None).service_key(), opens(host, 1)), (key, Ok((true, false))));
+        assert_eq!((host.connect(None).service_key(), opens(host, 1)), (key, Ok(true)));
         host.disk.log = old_log;
     }
-    assert_eq!(opens(&mut site.serve(second.disk), 1), Ok((false, true)));
+    assert_eq!(opens(&mut site.serve(second.disk), 1), Ok(false));
 }
 
 #[test]
 fn a_router_opens_with_the_key_of_a_rotation_before_it_switches() {
     let (rig, mut first, _) = cluster();
     prepare(&rig.site, &mut first, None);
-    assert_eq!(opens(&mut first, 1), Ok((true, false)));
+    assert_eq!(opens(&mut first, 1), Ok(true));
 }
 
 #[test]

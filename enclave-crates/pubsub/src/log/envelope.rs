@@ -1,8 +1,8 @@
 //! What routers seal: envelopes for the log, and receipts for publishers.
 //!
-//! A frame of the log is a length, the byte 2, the generation of the key, and a sealed record. That
-//! holds a [`Header`], [`Details`] and a publication's packed messages. In the first release's frames
-//! the sealed record, which begins with the byte 1, follows the length at once, and has no details.
+//! A frame of the log is a length, the byte 2, the generation of the key, a token of that generation, and a
+//! sealed record. That holds a [`Header`], [`Details`] and a publication's packed messages. In the first
+//! release's frames the sealed record, which begins with the byte 1, follows the length at once, and has no details.
 
 use alloc::{format, rc::Rc, string::String, vec::Vec};
 use core::{mem, ops::Range};
@@ -13,6 +13,7 @@ use cloister_runtime::{
     capabilities::keys::Keys,
     codec::{decode, encode, take},
 };
+use cloister_seal::Bytes32;
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
@@ -29,6 +30,7 @@ const FIRST_ENVELOPE: &[u8] = b"cloister pubsub envelope 1";
 const ENVELOPE: &[u8] = b"cloister pubsub envelope 2";
 const RECEIPT: &[u8] = b"cloister pubsub receipt 1";
 const VERSION: u8 = 2;
+const TOKEN_BYTES: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -118,23 +120,27 @@ impl Envelope {
         let (offset, generation) = (plain.len(), keys.generation());
         plain.extend_from_slice(messages);
         let sealed = seal(keys, ENVELOPE, &plain)?;
-        let length = (sealed.len() as u32 + 5).to_le_bytes();
-        let frame = [&length[..], &[VERSION], &generation.to_le_bytes(), &sealed].concat();
+        let head = [&[VERSION][..], &generation.to_le_bytes(), &token(keys, generation)].concat();
+        let length = ((head.len() + sealed.len()) as u32).to_le_bytes();
+        let frame = [&length[..], &head, &sealed].concat();
         let properties = offset - properties.len()..offset;
         Ok((Self { header, details, generation, plain, offset, properties, index: 0 }, frame))
     }
 
-    /// Whether a frame is under the key of a change that has yet to reach this router.
-    pub fn must_wait(keys: Keys<'_>, frame: &[u8]) -> bool {
-        matches!(*frame, [VERSION, a, b, c, d, ..] if keys.awaits(u32::from_le_bytes([a, b, c, d])))
+    /// Whether a frame is under a key that the cluster has switched to, and this router has not. Such a
+    /// frame must not be passed over, or its messages would be missing once the router has the key.
+    pub fn is_under_later_key(keys: Keys<'_>, frame: &[u8]) -> bool {
+        let [VERSION, a, b, c, d, ref rest @ ..] = *frame else { return false };
+        let generation = u32::from_le_bytes([a, b, c, d]);
+        generation > keys.generation() && rest.starts_with(&token(keys, generation))
     }
 
     /// Opens a frame without its length. `None` for anything that no router of this service sealed.
     pub fn open(keys: Keys<'_>, frame: &[u8]) -> Option<Self> {
         let (generation, context, sealed) = match frame.split_first()? {
             (&VERSION, rest) => {
-                let (generation, sealed) = rest.split_first_chunk()?;
-                (u32::from_le_bytes(*generation), ENVELOPE, sealed)
+                let (generation, rest) = rest.split_first_chunk()?;
+                (u32::from_le_bytes(*generation), ENVELOPE, rest.get(TOKEN_BYTES..)?)
             }
             _ => (0, FIRST_ENVELOPE, frame),
         };
@@ -235,20 +241,33 @@ impl Receipt {
 
     /// Also returns the generation of the key that sealed it.
     pub fn open(keys: Keys<'_>, bytes: &[u8]) -> Result<(Self, u32), Refusal> {
-        if bytes.first_chunk().is_some_and(|first| keys.awaits(u32::from_le_bytes(*first))) {
-            return Err(Refusal::unavailable("this router is yet to take the cluster's new key"));
-        }
         let open = || {
             let (generation, sealed) = bytes.split_first_chunk()?;
             let generation = u32::from_le_bytes(*generation);
             let plain = keys.cluster_secret_of(generation, KEY)?.open(RECEIPT, sealed).ok()?;
             Some((decode(&plain).ok()?, generation))
         };
-        open().ok_or_else(|| Refusal::invalid("the receipt is not from this cluster"))
+        open().ok_or_else(|| match bytes.first_chunk().map(|first| u32::from_le_bytes(*first)) {
+            Some(generation) if generation > keys.generation() => {
+                Refusal::unavailable("this router is yet to take the cluster's new key")
+            }
+            _ => Refusal::invalid("the receipt is not from this cluster"),
+        })
     }
 }
 
 fn seal(keys: Keys<'_>, context: &[u8], plain: &[u8]) -> Result<Vec<u8>, Refusal> {
     let sealed = keys.present_secret(KEY).seal(context, plain);
     sealed.map_err(|error| Refusal::unavailable(format!("{error}")))
+}
+
+/// Shows a router that has only earlier keys that this generation exists. Without it, one invented
+/// frame would have every router wait for a key that never comes.
+fn token(keys: Keys<'_>, generation: u32) -> [u8; TOKEN_BYTES] {
+    let secret = keys.secret("pubsub generations");
+    let hash = Bytes32::hash(
+        "cloister pubsub generation 1",
+        &[secret.expose(), &generation.to_le_bytes()],
+    );
+    hash.0.first_chunk().copied().unwrap_or_default()
 }

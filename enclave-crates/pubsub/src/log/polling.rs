@@ -62,7 +62,8 @@ impl Router {
         if self.log.is_shared() {
             let silence_ms = out.now_ms().abs_diff(self.log.last_read_ms);
             if self.log.down.is_none() && silence_ms >= SILENCE_MS {
-                self.go_down("its host brings nothing from NATS".into(), out);
+                let why = "its host brings nothing from NATS, or it has missed a rotation of the cluster's key";
+                self.go_down(why.into(), out);
             }
             self.poll_sharing(out);
             self.log.beat_if_due(out);

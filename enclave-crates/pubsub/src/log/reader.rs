@@ -99,13 +99,14 @@ impl Reader {
                 self.chunks.pop_front();
                 continue;
             };
-            if Envelope::must_wait(out.keys(), frame) {
+            let envelope = Envelope::open(out.keys(), frame);
+            if envelope.is_none() && Envelope::is_under_later_key(out.keys(), frame) {
                 return None;
             }
             (self.place.sequence, self.offset) = (chunk.first, chunk.frames.len() - after.len());
             *work += 64 + frame.len() / 64;
-            if let Some(envelope) = Envelope::open(out.keys(), frame) {
-                return Some(envelope);
+            if envelope.is_some() {
+                return envelope;
             }
         }
         None

@@ -31,7 +31,7 @@ async fn a_cluster_rotates_while_serving_and_the_old_key_opens_no_later_envelope
         if crate::support::enclaves().is_none() {
             let key = Thief::of(&cluster.host(1).path(""), "pubsub").secret("pubsub cluster");
             let opens =
-                |frame: &Vec<u8>| key.open(b"cloister pubsub envelope 2", &frame[9..]).is_ok();
+                |frame: &Vec<u8>| key.open(b"cloister pubsub envelope 2", &frame[17..]).is_ok();
             assert!(before.iter().any(opens) && !stored.lock().unwrap().iter().any(opens));
         }
         (1..=2).for_each(|router| cluster.restart(router));

@@ -115,13 +115,6 @@ impl<'a> Keys<'a> {
         let root = self.0.next_root().filter(|_| self.0.is_next_open).unwrap_or(self.0.root());
         root.key_of(generation).map(|key| derive(key, purpose))
     }
-
-    /// Whether this enclave has the key of that generation, but may use it only after a change or a
-    /// rotation that is yet to reach it. What is sealed under that key should wait until then.
-    pub fn awaits(self, generation: u32) -> bool {
-        let next = self.0.next_root().filter(|_| !self.0.is_next_open);
-        next.is_some_and(|next| next.generation() == generation)
-    }
 }
 
 fn derive(root: &Key, purpose: &str) -> Key {
