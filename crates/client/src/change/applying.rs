@@ -265,6 +265,11 @@ async fn send_next(
         outcome => outcome?,
     };
     if present.extends(target) {
+        // A router that has restarted since it got the change's key attests the change, and does not serve.
+        let is_keyed = node.router(&target.system).is_some() && target.last_exposure() > 0;
+        if let Some(last) = target.changes().last().filter(|_| is_keyed) {
+            connection.control::<()>(Control::Change(encode(last).into())).await?;
+        }
         return Ok(true);
     }
     let next = target.changes().get(present.changes().len()).filter(|_| target.extends(&present));

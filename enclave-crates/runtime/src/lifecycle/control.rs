@@ -97,8 +97,16 @@ pub(super) fn handle<S: Service>(
         },
         Control::Changes => out.network.finish(from.call, Ok(state.configuration.changes())),
         Control::Change(encoded) => {
-            let outcome = read_change(&encoded)
-                .and_then(|next| change(state, next, out.journal, out.network));
+            let made = state.configuration.changes().len();
+            let outcome = read_change(&encoded).and_then(|next| {
+                change(state, next, out.journal, out.network)?;
+                // Whoever applies the change asks again to learn whether the router serves under it.
+                let is_repeat = state.configuration.changes().len() == made;
+                match is_repeat && state.is_exposed && context.router.is_some() {
+                    true => Err(Refusal::conflict(exposed::<S>().message())),
+                    false => Ok(()),
+                }
+            });
             out.network.finish(from.call, outcome);
         }
         Control::Approve(_) | Control::AskForKit { .. } | Control::Unlock { .. } => {

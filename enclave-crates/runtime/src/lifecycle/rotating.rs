@@ -107,6 +107,11 @@ impl<S: Service> Serving<S> {
     }
 
     fn prepare_root(&mut self, last_change: Bytes32, present: Bytes32) -> Result<Bytes32, Refusal> {
+        // Routers may have fetched the key of an earlier try, and would switch to it with the change.
+        let is_repeat = last_change != present && self.journal.next_for == Some(last_change);
+        if let Some(prepared) = self.journal.prepared_root().filter(|_| is_repeat) {
+            return Ok(prepared.service_key());
+        }
         let is_needed =
             last_change != present || self.state.as_ref().is_some_and(|state| state.is_exposed);
         let limit = if is_needed { MAX_GENERATION } else { MAX_ROTATIONS };
