@@ -30,10 +30,16 @@ use cloister_runtime::{
 };
 use cloister_seal::Bytes32;
 use rustls::pki_types::ServerName;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use crate::{Error, Profile, Refusal, calls::Calls, clock::now, nodes::first_answer};
+use crate::{
+    Error, Profile, Refusal,
+    calls::Calls,
+    clock::now,
+    network::{Stream, connect},
+    nodes::first_answer,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(35);
 /// How often a configuration may move on while a client connects.
@@ -41,7 +47,7 @@ const MAX_STEPS: usize = 4;
 
 /// A TLS stream to an enclave that the profile trusts, on which no request has been made.
 pub struct Attested {
-    pub(crate) stream: TlsStream<TcpStream>,
+    pub(crate) stream: TlsStream<Box<dyn Stream>>,
     /// What the certificate proved.
     pub evidence: VerifiedEvidence,
     /// What the enclave runs with.
@@ -228,7 +234,7 @@ impl From<Error> for Failed {
     }
 }
 
-type Opened = Result<(TlsStream<TcpStream>, VerifiedEvidence), Failed>;
+type Opened = Result<(TlsStream<Box<dyn Stream>>, VerifiedEvidence), Failed>;
 
 async fn handshake(profile: &Profile, configuration: &Configuration) -> Opened {
     let policy = profile.description.policy(configuration)?;
@@ -254,7 +260,8 @@ async fn open(
     let tls = TlsConnector::from(Arc::new(config(grant, check).map_err(Error::internal)?));
     // The enclave is known by its evidence, not by its name.
     let name = ServerName::try_from("cloister").map_err(Error::internal)?;
-    let connected = timeout(TIMEOUT, async { tls.connect(name, dial(address).await?).await }).await;
+    let connected =
+        timeout(TIMEOUT, async { tls.connect(name, connect(address).await?).await }).await;
     let connected = connected
         .unwrap_or_else(|_| Err(io::Error::new(ErrorKind::TimedOut, "it does not answer")));
     match (connected, verdict.get().cloned()) {
@@ -288,11 +295,4 @@ fn explained(cause: io::Error) -> io::Error {
         ),
         _ => cause,
     }
-}
-
-async fn dial(address: &str) -> io::Result<TcpStream> {
-    let address = address.strip_prefix("https://").unwrap_or(address);
-    let stream = TcpStream::connect(address.trim_end_matches('/')).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
 }

@@ -39,6 +39,7 @@ mod keyring;
 mod keys;
 mod known_changes;
 mod name_list;
+pub mod network;
 mod next_key;
 mod nodes;
 mod owner;

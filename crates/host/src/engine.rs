@@ -24,7 +24,7 @@ pub use launch::Direction;
 pub(crate) use launch::{
     Addresses, Configured, Launch, Loaded, Loader, Native, Purpose, StateSource,
 };
-pub use port::{Port, PortEvent};
+pub use port::{EnclaveEnd, Port, PortEvent};
 pub(crate) use witnessing::{Relay, RelayError, Relayed};
 
 use self::driver::Driver;
@@ -39,7 +39,9 @@ pub(crate) fn launch(launch: Launch) -> Result<Running, HostError> {
     let tasks = IoThread::start("io", async || {})?;
     let (mailbox, reports) = Mailbox::new(&poll, tasks.handle.clone())?;
     let stop = StopHandle(mailbox.clone());
-    let (port_queue, port) = PortQueue::new(mailbox.clone());
+    let answers = mailbox.clone();
+    let (port_queue, port) =
+        PortQueue::new(move |generation, answer| answers.answer(generation, answer));
     let (ready, readiness) = mpsc::channel();
     // A native enclave runs on this stack.
     let thread = std::thread::Builder::new().name("cloister-engine".into()).stack_size(8 << 20);

@@ -43,7 +43,7 @@
 //! # }
 //! ```
 
-use std::sync::mpsc;
+use std::{pin::Pin, sync::mpsc};
 
 use cloister_client::Deployment;
 use tokio::sync::oneshot;
@@ -58,7 +58,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Code that a [`System`](crate::System) runs on the host. It has a thread and a tokio runtime to
 /// itself, and is dropped at any `await` when the server stops.
-pub trait HostCode: Sized {
+pub trait HostCode: Sized + 'static {
     /// It reaches the operator as [`HostError::HostCode`].
     type Error: Into<BoxError>;
 
@@ -69,6 +69,20 @@ pub trait HostCode: Sized {
     fn run(self, port: Port) -> impl Future<Output = Result<(), Self::Error>>;
 }
 
+type Work<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>>>>;
+
+/// Host code of any type, after [`HostCode::open`].
+pub(crate) type Opened = Box<dyn FnOnce(Port) -> Work<()>>;
+pub(crate) type Open = fn(Deployment) -> Work<Opened>;
+
+pub(crate) fn open<C: HostCode>(deployment: Deployment) -> Work<Opened> {
+    Box::pin(async move {
+        let code = C::open(&deployment).await.map_err(Into::into)?;
+        let run = |port| Box::pin(async { code.run(port).await.map_err(Into::into) }) as Work<()>;
+        Ok(Box::new(run) as Opened)
+    })
+}
+
 /// The thread of a system's host code. Dropping this ends it.
 #[derive(Debug)]
 pub(crate) struct HostCodeThread {
@@ -77,23 +91,23 @@ pub(crate) struct HostCodeThread {
 }
 
 impl HostCodeThread {
-    pub fn open<C: HostCode>(deployment: &Deployment) -> Result<Self, HostError> {
+    pub fn open(open: Open, deployment: &Deployment) -> Result<Self, HostError> {
         let deployment = deployment.clone();
         let (opened, opening) = mpsc::channel();
         let (begin, begun) = oneshot::channel::<(Port, StopHandle)>();
         let thread = IoThread::start("host-code", async move || {
-            let code = match C::open(&deployment).await {
-                Ok(code) => code,
-                Err(error) => return drop(opened.send(Err(error.into()))),
+            let run = match open(deployment).await {
+                Ok(run) => run,
+                Err(error) => return drop(opened.send(Err(error))),
             };
             let _ = opened.send(Ok(()));
             let Ok((port, server)) = begun.await else { return };
             let _guard = FailOnPanic(server.clone());
             // Once the enclave has stopped, its own reason is the one that counts.
-            if let Err(error) = code.run(port.clone()).await
+            if let Err(error) = run(port.clone()).await
                 && !port.is_closed()
             {
-                server.fail(HostError::HostCode(error.into()));
+                server.fail(HostError::HostCode(error));
             }
         })?;
         let this = Self { begin: Some(begin), _thread: thread };

@@ -84,7 +84,7 @@ impl Server {
             metrics: serves.then_some(asked.metrics),
         };
         let open = system.host_code.filter(|_| serves);
-        let mut host_code = open.map(|open| open(deployment)).transpose()?;
+        let mut host_code = open.map(|open| HostCodeThread::open(open, deployment)).transpose()?;
         let running = engine::launch(launch)?;
         if let Some(host_code) = &mut host_code {
             host_code.begin(running.port.clone(), running.stop_handle());

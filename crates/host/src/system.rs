@@ -1,16 +1,15 @@
 //! What a system tells the framework about itself.
 
 use cloister_boundary::Enclave;
-use cloister_client::{Deployment, GrantRules, SystemKind, SystemOptions};
+use cloister_client::{GrantRules, SystemKind, SystemOptions};
 use cloister_runtime::{
     Service, configuration::Configuration, hosting, hosting::Runtime, platform::Platform,
 };
 use cloister_witness_enclave::{Witness, protocol::ROLE};
 
 use crate::{
-    HostError,
     backup::objects::{Hooks, StoreBackup},
-    host_code::{HostCode, HostCodeThread},
+    host_code::{self, HostCode},
     message_log::FolderHostCode,
 };
 
@@ -32,13 +31,13 @@ pub struct System {
     notices: fn(&Configuration) -> Vec<String>,
     grant_rules: GrantRules,
     protocol: Option<&'static str>,
+    has_message_log: bool,
     pub(crate) native: Option<NativeCode>,
-    pub(crate) host_code: Option<OpenHostCode>,
+    pub(crate) host_code: Option<host_code::Open>,
     pub(crate) store_backup: Option<Hooks>,
 }
 
 type NativeCode = fn(Box<dyn Platform>) -> Box<dyn Enclave>;
-type OpenHostCode = fn(&Deployment) -> Result<HostCodeThread, HostError>;
 
 impl System {
     /// A system that can run on either backend. Until more is declared it keeps state, and
@@ -51,7 +50,8 @@ impl System {
         system.grant_rules.lapsing_roles = S::CAPABILITIES.lapsing_roles();
         system.protocol = S::CAPABILITIES.protocol_name();
         system.native = Some(|platform| Box::new(Runtime::<S>::new(platform)));
-        if S::CAPABILITIES.has_message_log() {
+        system.has_message_log = S::CAPABILITIES.has_message_log();
+        if system.has_message_log {
             system = system.with_host_code::<FolderHostCode<S>>();
         }
         system
@@ -66,6 +66,7 @@ impl System {
             notices: |_| Vec::new(),
             grant_rules: GrantRules::default(),
             protocol: None,
+            has_message_log: false,
             native: None,
             host_code: None,
             store_backup: None,
@@ -125,7 +126,7 @@ impl System {
 
     /// It has [host code](crate::host_code), which runs while the enclave serves.
     pub fn with_host_code<C: HostCode>(self) -> Self {
-        Self { host_code: Some(HostCodeThread::open::<C>), ..self }
+        Self { host_code: Some(host_code::open::<C>), ..self }
     }
 
     /// [`Service::SYSTEM`].
@@ -151,6 +152,11 @@ impl System {
     /// The name of the [protocol of its own](cloister_runtime::capabilities::protocol) that it speaks.
     pub fn protocol(&self) -> Option<&'static str> {
         self.protocol
+    }
+
+    /// Whether it keeps a [message log](cloister_runtime::capabilities::message_log).
+    pub fn has_message_log(&self) -> bool {
+        self.has_message_log
     }
 
     /// For [`Owner::with_rules`](cloister_client::Owner::with_rules).

@@ -1,4 +1,4 @@
-//! Lets a test or a demo watch the boundary, or stand in for hardware.
+//! Lets a test or a demo watch the boundary, stand in for hardware, or be the host itself.
 //!
 //! A test can check, for instance, that no secret reaches the host:
 //!
@@ -12,10 +12,15 @@
 use std::{path::PathBuf, sync::Arc};
 
 use cloister_boundary::Enclave;
+use cloister_client::Deployment;
 use cloister_runtime::platform::Platform;
 
+use crate::{
+    System,
+    host_code::{BoxError, Port},
+};
 pub use crate::{
-    engine::{Direction, Quoter},
+    engine::{Direction, EnclaveEnd, Quoter},
     sgx::quoter::Quoted,
 };
 
@@ -43,5 +48,20 @@ pub struct Hooks {
 impl std::fmt::Debug for Hooks {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Hooks").finish_non_exhaustive()
+    }
+}
+
+impl System {
+    /// Its enclave code in this process, not yet started. `None` if the program lacks that code.
+    pub fn load_native(&self, platform: Box<dyn Platform>) -> Option<Box<dyn Enclave>> {
+        self.native.map(|load| load(platform))
+    }
+
+    /// Opens and runs its host code, if it has any, on this thread.
+    pub async fn run_host_code(&self, deployment: Deployment, port: Port) -> Result<(), BoxError> {
+        match self.host_code {
+            Some(open) => open(deployment).await?(port).await,
+            None => Ok(()),
+        }
     }
 }

@@ -29,7 +29,7 @@ pub use {
     credentials::Credentials,
     error::ObjectError,
     location::{Bucket, Location},
-    objects::{Download, Listed, Object, Objects, Version},
+    objects::{Download, Listed, Object, Objects, Version, replace_buckets},
     throttle::Throttle,
     transport::{http_client, request_timeout},
 };

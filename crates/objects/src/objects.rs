@@ -1,6 +1,6 @@
 //! Reads, writes, lists and deletes objects.
 
-use std::{fmt, ops::Range, sync::Arc, time::Duration};
+use std::{cell::RefCell, fmt, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -14,6 +14,15 @@ use crate::{Bucket, Credentials, Location, ObjectError, transport::Transport};
 /// A server could list objects without end.
 const MAX_LISTED: usize = 2_000_000;
 const FILE_PIECE: usize = 1 << 20;
+
+thread_local! {
+    static REPLACEMENT: RefCell<Option<Arc<dyn ObjectStore>>> = const { RefCell::new(None) };
+}
+
+/// From now on, every bucket that this thread opens is `store`. It is for a simulator.
+pub fn replace_buckets(store: Arc<dyn ObjectStore>) {
+    REPLACEMENT.set(Some(store));
+}
 
 /// An open store. Names are relative, with `/` between their parts.
 #[derive(Clone)]
@@ -68,9 +77,10 @@ impl Objects {
         location: Location,
         credentials: Option<Credentials>,
     ) -> Result<Self, ObjectError> {
-        let store: Arc<dyn ObjectStore> = match &location {
-            Location::Folder(_) => Arc::new(LocalFileSystem::new().with_fsync(true)),
-            Location::S3(bucket) => Arc::new(
+        let store: Arc<dyn ObjectStore> = match (&location, REPLACEMENT.with_borrow(Clone::clone)) {
+            (Location::Folder(_), _) => Arc::new(LocalFileSystem::new().with_fsync(true)),
+            (Location::S3(_), Some(replacement)) => replacement,
+            (Location::S3(bucket), None) => Arc::new(
                 s3(bucket, credentials)
                     .with_http_connector(Transport::new()?)
                     .build()

@@ -4,17 +4,19 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cloister_boundary::{Event, EventWriter, MAX_INPUT, MAX_MESSAGE, PORT_WINDOW, message_cost};
+use cloister_boundary::{
+    Action, Event, EventWriter, MAX_INPUT, MAX_MESSAGE, PORT_WINDOW, message_cost,
+};
 use serde_bytes::Bytes;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::health::Health;
-use super::mailbox::{Answer, Generation, Mailbox};
+use super::mailbox::{Answer, Generation};
 use crate::HostError;
 
 /// The host's end of a service's [host messages](cloister_runtime::capabilities::host). Each message
 /// from the service goes to one clone.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Port(Arc<Shared>);
 
 /// What a [`Port`] receives.
@@ -27,9 +29,9 @@ pub enum PortEvent {
     Message(Vec<u8>),
 }
 
-#[derive(Debug)]
 struct Shared {
-    mailbox: Mailbox,
+    /// Takes what the host code says to the thread that calls the enclave.
+    answer: Box<dyn Fn(Generation, Answer) + Send + Sync>,
     health: Arc<Health>,
     room: Arc<Semaphore>,
     /// The enclave whose start was last received.
@@ -37,7 +39,6 @@ struct Shared {
     inbox: Mutex<Inbox>,
 }
 
-#[derive(Debug)]
 struct Inbox {
     events: mpsc::UnboundedReceiver<(Generation, PortEvent)>,
     /// The cost of the messages received since the enclave was last told.
@@ -53,7 +54,7 @@ impl Port {
         let generation = self.0.generation.load(Ordering::Relaxed);
         let room = self.0.room.clone().acquire_many_owned(message_cost(&message) as u32).await;
         let room = room.map_err(|_| HostError::Stopped)?;
-        self.0.mailbox.answer(generation, Answer::Message(message, room));
+        (self.0.answer)(generation, Answer::Message(message, room));
         Ok(())
     }
 
@@ -81,9 +82,66 @@ impl Port {
         // A report costs an ecall, so small messages share one.
         if inbox.unreported >= PORT_WINDOW / 4 {
             let cost = std::mem::take(&mut inbox.unreported) as u32;
-            self.0.mailbox.answer(generation, Answer::Taken(cost));
+            (self.0.answer)(generation, Answer::Taken(cost));
         }
         Some(event)
+    }
+}
+
+impl std::fmt::Debug for Port {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Port").finish_non_exhaustive()
+    }
+}
+
+/// The other end of a [`Port`], for a program that calls the enclave itself.
+pub struct EnclaveEnd {
+    queue: PortQueue,
+    answers: mpsc::UnboundedReceiver<(Generation, Answer)>,
+    taken: u32,
+}
+
+impl EnclaveEnd {
+    /// Both ends.
+    pub fn new() -> (Self, Port) {
+        let (sender, answers) = mpsc::unbounded_channel();
+        let (queue, port) =
+            PortQueue::new(move |generation, answer| _ = sender.send((generation, answer)));
+        (Self { queue, answers, taken: 0 }, port)
+    }
+
+    /// Takes any of the enclave's actions, and passes on those that concern the host code.
+    pub fn act(&mut self, action: &Action<'_>) {
+        match action {
+            Action::Ready if !self.queue.started => self.queue.tell(PortEvent::Started),
+            Action::Message(bytes) => self.queue.tell(PortEvent::Message(bytes.to_vec())),
+            Action::Taken { messages } => self.queue.taken(*messages),
+            Action::Reloading => {
+                self.queue.forget_enclave();
+                self.taken = 0;
+            }
+            _ => {}
+        }
+    }
+
+    /// Waits until there is something to [`fill`](Self::fill) a batch with. It is cancel-safe.
+    pub async fn wait(&mut self) {
+        while !self.queue.has_events() && self.taken == 0 {
+            match self.answers.recv().await {
+                Some((generation, _)) if generation != self.queue.generation => {}
+                Some((_, Answer::Message(message, room))) => self.queue.post(message, room),
+                Some((_, Answer::Taken(cost))) => self.taken += cost,
+                _ => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Adds what the host code has said to a batch.
+    pub fn fill(&mut self, batch: &mut EventWriter) {
+        if let cost @ 1.. = std::mem::take(&mut self.taken) {
+            batch.push(&Event::Taken { cost });
+        }
+        self.queue.fill(batch);
     }
 }
 
@@ -100,13 +158,13 @@ pub(super) struct PortQueue {
 }
 
 impl PortQueue {
-    pub fn new(mailbox: Mailbox) -> (Self, Port) {
+    pub fn new(answer: impl Fn(Generation, Answer) + Send + Sync + 'static) -> (Self, Port) {
         let (sender, events) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(PORT_WINDOW));
         let inbox = Mutex::new(Inbox { events, unreported: 0 });
         let health = Arc::<Health>::default();
         let port = Shared {
-            mailbox,
+            answer: Box::new(answer),
             health: health.clone(),
             room: room.clone(),
             generation: AtomicU32::new(0),
