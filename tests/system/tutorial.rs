@@ -18,8 +18,9 @@ fn listing(file: &str) -> &'static str {
     after.split_once('\n').unwrap().1.split_once("```").unwrap().0
 }
 
-/// Builds a package that holds `sources`, and gives its author, who has the program `auction`.
-fn build(sources: [&str; 3]) -> (Party, PathBuf) {
+/// Builds a package that holds `sources`, runs any `test` of it under the fault simulator, and gives
+/// its author, who has the program `auction`.
+fn build(sources: [&str; 3], test: Option<&str>) -> (Party, PathBuf) {
     let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut author = Party::new();
     symlink(checkout, author.path("cloister")).unwrap();
@@ -32,8 +33,22 @@ fn build(sources: [&str; 3]) -> (Party, PathBuf) {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tutorial");
     author.env.push(("CARGO_TARGET_DIR", target.display().to_string()));
     author.env.push(("CARGO_PROFILE_DEV_DEBUG", "false".into()));
-    let line = "build --features host --manifest-path auction/Cargo.toml";
-    succeeded(author.program(env!("CARGO"), line).output().unwrap());
+    let cargo = |line: &str| {
+        let line = format!("{line} --manifest-path auction/Cargo.toml");
+        succeeded(author.program(env!("CARGO"), &line).output().unwrap())
+    };
+    if let Some(test) = test {
+        fs::create_dir(author.path("auction/tests")).unwrap();
+        author.write("auction/tests/faults.rs", test);
+        cargo(&format!(
+            "add --offline --dev --path '{}'",
+            author.path("cloister/crates/simulator").display()
+        ));
+        // This builds the program too.
+        assert!(cargo("test --features host --test faults").contains("1 passed"));
+    } else {
+        cargo("build --features host");
+    }
     let program = author.path("program");
     fs::copy(target.join("debug/auction"), &program).unwrap();
     (author, program)
@@ -44,7 +59,7 @@ fn build(sources: [&str; 3]) -> (Party, PathBuf) {
 #[ignore = "builds a crate of its own"]
 fn the_tutorial_gives_an_attested_durable_service_in_under_100_lines() {
     assert!(FILES.iter().map(|file| listing(file).lines().count()).sum::<usize>() < 100);
-    let (author, program) = build(FILES.map(listing));
+    let (author, program) = build(FILES.map(listing), Some(listing("tests/faults.rs")));
     hold_auction(&Party::new(), &program, "--simulated", "");
 
     if enclaves().is_some() {
@@ -83,11 +98,14 @@ fn hold_auction(owner: &Party, program: &Path, init: &str, backend: &str) {
 }
 
 fn the_first_release_s_program_works_unchanged() {
-    let (_author, program) = build([
-        include_str!("../fixtures/tutorial-1/Cargo.toml.txt"),
-        include_str!("../fixtures/tutorial-1/lib.rs.txt"),
-        include_str!("../fixtures/tutorial-1/main.rs.txt"),
-    ]);
+    let (_author, program) = build(
+        [
+            include_str!("../fixtures/tutorial-1/Cargo.toml.txt"),
+            include_str!("../fixtures/tutorial-1/lib.rs.txt"),
+            include_str!("../fixtures/tutorial-1/main.rs.txt"),
+        ],
+        None,
+    );
     let owner = Party::new();
     let auction = |line: &str| owner.program(&program, line).output().unwrap();
     owner.run(&format!("init --simulated --system auction --port {}", ports()));

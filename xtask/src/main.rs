@@ -4,6 +4,7 @@ mod dist;
 mod notices;
 mod packages;
 mod report;
+mod simulate;
 mod topics;
 mod workspace;
 
@@ -16,6 +17,8 @@ Usage: cargo xtask check-enclaves [CRATE]
        cargo xtask check-packages
        cargo xtask dist [--binary FILE] [--out DIR]
        cargo xtask report
+       cargo xtask simulate [--seeds N] [--first SEED] [--scenario NAME]
+       cargo xtask simulate --seed SEED
        cargo xtask topics [--check]
 
 check-enclaves links each enclave crate without std or the SDK, and scans it for instructions that
@@ -29,6 +32,9 @@ completions, systemd unit, manual and licences. It prints the archive, by defaul
 
 report puts the results of `cargo bench`, with plots, and the size of each enclave's code into
 docs/performance.md. A section with no result in target/bench keeps its figures.
+
+simulate runs the fault simulator with N seeds, by default 100 from 0, and prints which faults and
+states they reached. With --seed it replays one run, and prints its trace.
 
 topics derives the built-in topics of `cloister search` from the WordNet in $WNSEARCHDIR, or else
 from that of Debian's wordnet-base. With --check it only says whether they are up to date.";
@@ -48,6 +54,9 @@ fn main() -> ExitCode {
             dist::run(Some(binary), Some(out))
         }
         ["report"] => report::run(),
+        ["simulate", ref flags @ ..] if let Some(variables) = simulate::variables(flags) => {
+            simulate::run(variables)
+        }
         ["topics"] => topics(false),
         ["topics", "--check"] => topics(true),
         _ => {
