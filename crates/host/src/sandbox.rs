@@ -4,9 +4,10 @@ use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     path::Path,
+    time::Duration,
 };
 
-use cloister_client::{Deployment, GrantOptions, InitOptions, Owner, Profile};
+use cloister_client::{Backoff, Deployment, GrantOptions, InitOptions, Owner, Profile};
 use cloister_runtime::Service;
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -144,7 +145,12 @@ impl Sandbox {
     pub fn restart_after(&mut self, change: impl FnOnce(&Path)) -> Result<(), HostError> {
         self.server = None;
         change(self.dir.path());
-        self.server = Some(Server::start_system(&self.system, &self.deployment, &self.options)?);
+        // A child that another thread is starting holds copies of the old listeners until its exec.
+        let is_taken = |error: &HostError| matches!(error, HostError::Listen { cause, .. } if cause.kind() == io::ErrorKind::AddrInUse);
+        let backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
+        let start = || Server::start_system(&self.system, &self.deployment, &self.options);
+        self.server =
+            Some(backoff.with_patience(Duration::from_secs(5)).retry_blocking(start, is_taken)?);
         Ok(())
     }
 }
