@@ -146,7 +146,9 @@ impl Operators<'_> {
                 .profile()
                 .with_address(self.system(), &server.address)
                 .expect("it has the system");
-            let answers = persist(async || attest(&address, self.system()).await);
+            let answers = persist(async || {
+                attest(&address, self.system()).await?.check_history(&address).await
+            });
             if timeout(DOWNTIME, answers).await.is_err() {
                 reach("a replica joins again for a key that it has missed");
                 let platform = server.platform.borrow().clone();
