@@ -5,7 +5,7 @@ use std::{cell::RefCell, error::Error, path::Path, rc::Rc, time::Duration};
 
 use cloister_boundary::Purpose;
 use cloister_client::{
-    Deployment, HolderKey, Owner, RotateOptions,
+    Deployment, HolderKey, Owner, RotateOptions, Rotation,
     change::{ApplyOptions, ChangeOptions, Proposal},
     handshake::attest,
 };
@@ -43,7 +43,7 @@ impl Operators<'_> {
             "a change of share holders",
             "an upgrade",
             "a move to another machine",
-            "a recovery from a backup",
+            "a recovery on another machine",
         ]);
         if name == "a change of settings" && self.settings.is_empty() {
             return;
@@ -74,23 +74,25 @@ impl Operators<'_> {
     }
 
     async fn rotate(&self) {
-        let mut options = RotateOptions::default();
-        options.skip_unreachable = chance(50);
-        let rotation = persist(async || self.owner().rotate(self.system(), &options).await).await;
-        if rotation.skipped.is_empty() {
+        let skip_unreachable = chance(50);
+        if persist(async || self.try_rotation(skip_unreachable).await).await.skipped.is_empty() {
             return;
         }
         reach("a server is left out of a rotation");
         pause(100_000).await;
         match self.servers[0].storage.is_database {
             true => self.join_replicas_again().await,
-            false => drop(
-                persist(async || {
-                    self.owner().rotate(self.system(), &RotateOptions::default()).await
-                })
-                .await,
-            ),
+            false => drop(persist(async || self.try_rotation(false).await).await),
         }
+    }
+
+    async fn try_rotation(
+        &self,
+        skip_unreachable: bool,
+    ) -> Result<Rotation, cloister_client::Error> {
+        let mut options = RotateOptions::default();
+        options.skip_unreachable = skip_unreachable;
+        self.owner().rotate(self.system(), &options).await
     }
 
     async fn change(&self, edit: impl FnOnce(&mut ChangeOptions)) {
@@ -110,7 +112,7 @@ impl Operators<'_> {
             // The error says so if a router has missed the change's new root key.
             if applied.as_ref().is_err_and(|error| error.to_string().contains("state rotate")) {
                 reach("a router gets a change's key by a rotation");
-                self.owner().rotate(self.system(), &RotateOptions::default()).await?;
+                self.try_rotation(false).await?;
             }
             Ok::<_, Box<dyn Error>>(applied?)
         })
