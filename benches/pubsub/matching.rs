@@ -304,9 +304,6 @@ pub fn a_tree(quotes: &Quotes, targets: &mut Targets) {
         }
     }
     table.print(&format!("Time to match one message against {} filters", count(size)));
-    if size != STATED {
-        report::note("The target is stated at 100,000 filters, so only the full size is judged.");
-    }
 }
 
 /// Memory, and the cost of changes, at 100,000 and 1,000,000 filters.

@@ -132,9 +132,7 @@ fn build_age() -> Option<PathBuf> {
         .arg(&target)
         .status();
     if !built.is_ok_and(|status| status.success()) {
-        report::not_measured(
-            "age and the targets against it, since `benches/share/age` did not build",
-        );
+        report::not_measured("age, since `benches/share/age` did not build");
         return None;
     }
     Some(target.join("release/examples/age-baseline"))

@@ -1,41 +1,37 @@
-//! A Markdown page whose named regions can be replaced, leaving the prose round them as it is.
+//! Markdown pages whose named regions can be replaced, leaving the prose round them as it is.
 
-use std::fmt;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 
 const BEGIN: &str = "<!-- report: ";
 const END: &str = "<!-- end -->";
 
-pub struct Page {
-    pub regions: Vec<Region>,
+/// A region's name is unique among all the pages.
+#[derive(Default)]
+pub struct Pages {
+    pages: Vec<Page>,
+    /// Each region's text, by its name.
+    regions: BTreeMap<String, String>,
+}
+
+struct Page {
+    path: PathBuf,
+    /// The prose before each region, markers included, and that region's name.
+    parts: Vec<(String, String)>,
     /// What follows the last region's text.
     rest: String,
 }
 
-pub struct Region {
-    name: String,
-    /// The nearest one above it.
-    pub heading: String,
-    /// All since the text of the region before, markers included.
-    before: String,
-    pub text: String,
-}
-
-impl Page {
-    pub fn parse(source: &str) -> Result<Self> {
-        let mut page = Self { regions: Vec::new(), rest: String::new() };
-        let (mut lines, mut heading) = (source.split_inclusive('\n').zip(1..), "");
+impl Pages {
+    pub fn add(&mut self, path: &Path, source: &str) -> Result<()> {
+        let mut page = Page { path: path.into(), parts: Vec::new(), rest: String::new() };
+        let mut lines = source.split_inclusive('\n').zip(1..);
         while let Some((line, number)) = lines.next() {
             page.rest += line;
-            if line.starts_with('#') {
-                heading = line.trim_start_matches('#').trim();
-            }
             let marked = line.trim().strip_prefix(BEGIN).and_then(|rest| rest.strip_suffix("-->"));
             let Some(name) = marked.map(str::trim) else { continue };
-            if page.get(name).is_some() {
-                return Err(format!("line {number}: the region `{name}` is there twice").into());
-            }
             let mut text = String::new();
             let end = loop {
                 match lines.next() {
@@ -44,31 +40,34 @@ impl Page {
                     _ => return Err(format!("line {number}: `{name}` has no `{END}`").into()),
                 }
             };
-            let before = std::mem::replace(&mut page.rest, end.into());
-            page.regions.push(Region { name: name.into(), heading: heading.into(), before, text });
+            if self.regions.insert(name.into(), text).is_some() {
+                return Err(format!("line {number}: the manual has `{name}` twice").into());
+            }
+            page.parts.push((std::mem::replace(&mut page.rest, end.into()), name.into()));
         }
-        Ok(page)
+        self.pages.push(page);
+        Ok(())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.regions.iter().find(|region| region.name == name).map(|region| &*region.text)
+        self.regions.get(name).map(String::as_str)
     }
 
     pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
-        let region = self.regions.iter_mut().find(|region| region.name == name);
         let absent = || {
             format!(
-                "the page has no place for `{name}`; add the lines `{BEGIN}{name} -->` and `{END}`"
+                "no page has a place for `{name}`; add the lines `{BEGIN}{name} -->` and `{END}`"
             )
         };
-        region.ok_or_else(absent)?.text = format!("\n{}\n\n", text.trim());
+        *self.regions.get_mut(name).ok_or_else(absent)? = format!("\n{}\n\n", text.trim());
         Ok(())
     }
-}
 
-impl fmt::Display for Page {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.regions.iter().try_for_each(|region| write!(f, "{}{}", region.before, region.text))?;
-        f.write_str(&self.rest)
+    /// Each page's path and whole text, in the order in which they were added.
+    pub fn texts(&self) -> impl Iterator<Item = (&Path, String)> {
+        self.pages.iter().map(|Page { path, parts, rest }| {
+            let parts = parts.iter().flat_map(|(prose, name)| [prose, &self.regions[name]]);
+            (path.as_path(), parts.chain([rest]).map(String::as_str).collect())
+        })
     }
 }

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::page::Page;
 use super::plot;
 use super::record::{Backend, Block, Record, Target};
 use crate::Result;
 
-/// The folder, beside the page.
+/// A folder of `docs`. The pages that show plots are in another, beside it.
 pub const PLOTS: &str = "plots";
-const MISSED: &str = "**missed**";
 
 /// Adds its plots to `plots`, by file name.
 pub fn render(name: &str, record: &Record, plots: &mut BTreeMap<String, String>) -> Result<String> {
@@ -21,14 +19,14 @@ pub fn render(name: &str, record: &Record, plots: &mut BTreeMap<String, String>)
             Block::Plot(plot) => {
                 drawn += 1;
                 let file = format!("{}-{drawn}.svg", name.replace(' ', "-"));
-                let link = format!("![{}]({PLOTS}/{file})", plot.title);
+                let link = format!("![{}](../{PLOTS}/{file})", plot.title);
                 plots.insert(file, plot::draw(plot)?);
                 link
             }
         });
     }
     if !record.targets.is_empty() {
-        parts.push(targets(&record.targets));
+        parts.push(measures(&record.targets));
     }
     parts.extend(record.missing.iter().map(|why| format!("**Not measured:** {why}.")));
     Ok(parts.join("\n\n"))
@@ -56,12 +54,11 @@ fn origin(record: &Record) -> Result<String> {
     Ok(text)
 }
 
-fn targets(targets: &[Target]) -> String {
-    let width = if targets.iter().all(|target| target.paper.is_empty()) { 4 } else { 5 };
-    let cells = targets.iter().map(|Target { what, wanted, measured, met, paper }| {
-        [what.as_str(), wanted, measured, if *met { "met" } else { MISSED }, paper]
-    });
-    let rows = [["target", "wanted", "measured", "result", "the paper"]].into_iter().chain(cells);
+/// The manual gives what was measured for each target. Only the benchmark prints what was wanted.
+fn measures(targets: &[Target]) -> String {
+    let width = if targets.iter().all(|target| target.paper.is_empty()) { 2 } else { 3 };
+    let cells = targets.iter().map(|target| [&*target.what, &target.measured, &target.paper]);
+    let rows = [["measure", "result", "the paper"]].into_iter().chain(cells);
     table(&Vec::from_iter(rows.map(|row| row.map(String::from)[..width].to_vec())))
 }
 
@@ -74,7 +71,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
     };
     let align = |column: usize| {
         let mut cells = body.iter().filter_map(|row| row.get(column));
-        if cells.any(|cell| cell.starts_with(|c: char| c.is_alphabetic() || "`*".contains(c))) {
+        if cells.any(|cell| cell.starts_with(|c: char| c.is_alphabetic() || "`[".contains(c))) {
             "---|"
         } else {
             "--:|"
@@ -82,21 +79,4 @@ pub fn table(rows: &[Vec<String>]) -> String {
     };
     let rule = format!("|{}", String::from_iter((0..headings.len()).map(align)));
     Vec::from_iter([line(headings), rule].into_iter().chain(body.iter().map(line))).join("\n")
-}
-
-/// Links to the headings under which the page shows a miss, whichever run it is from.
-pub fn misses(page: &Page) -> String {
-    let missed = page.regions.iter().filter(|region| region.text.contains(MISSED));
-    let mut links: Vec<_> = missed
-        .map(|region| {
-            let mut anchor = region.heading.to_lowercase().replace(' ', "-");
-            anchor.retain(|c| c.is_alphanumeric() || c == '-');
-            format!("[{}](#{anchor})", region.heading)
-        })
-        .collect();
-    links.dedup();
-    match links.is_empty() {
-        true => "No target is missed.".into(),
-        false => format!("Targets are missed under {}.", links.join(",\n")),
-    }
 }
