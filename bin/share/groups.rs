@@ -33,7 +33,7 @@ pub enum StoreCommand {
 pub struct StoreArgs {
     /// A folder, or s3://BUCKET/PREFIX?endpoint=URL&region=NAME
     url: String,
-    /// An S3 key that may get, put and list, as in ~/.aws/credentials; `-` is stdin
+    /// An S3 key that may get, put, list, delete and abort uploads, as in ~/.aws/credentials; `-` is stdin
     #[arg(long, value_name = "FILE")]
     credentials: Option<PathBuf>,
     /// Do not first write and delete a small object from this machine

@@ -52,7 +52,7 @@ pub enum Command {
     Delete(groups::DeleteArgs),
     /// As an administrator: give a name a new key, for a new grant
     Rebind(groups::RebindArgs),
-    /// Fetch my key now, so that `get` and `ls` never need the service
+    /// Fetch my key now, so that `get` and `ls` need the service only after a rotation
     #[command(alias = "enroll")]
     Enrol(reading::EnrolArgs),
     /// Write a file, or with -r a folder, for a group's present readers

@@ -40,7 +40,7 @@ pub struct GetArgs {
     /// With --all, overwrite local files that differ
     #[arg(long, requires = "all")]
     replace: bool,
-    /// Take a version older than one that I have seen, or a file that only a replaced key vouches for
+    /// Take a version older than one that I have seen, a deleted file, or one that only a replaced key vouches for
     #[arg(long, conflicts_with = "all")]
     accept_older: bool,
     #[command(flatten)]

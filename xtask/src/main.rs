@@ -31,7 +31,7 @@ dist builds the command with every engine, or takes the one given, and packs it 
 completions, systemd unit, manual and licences. It prints the archive, by default in target/dist.
 
 report puts the results of `cargo bench`, with plots, and the size of each enclave's code into
-docs/performance.md. A section with no result in target/bench keeps its figures.
+docs/performance. A section with no result in target/bench keeps its figures.
 
 simulate runs the fault simulator with N seeds, by default 100 from 0, and prints which faults and
 states they reached. With --seed it replays one run, and prints its trace.

@@ -1,4 +1,4 @@
-//! The limits that docs/search.md states.
+//! The limits that docs/limits.md states.
 
 /// The longest query, in bytes of UTF-8 after folding.
 pub const MAX_QUERY: usize = 2000;

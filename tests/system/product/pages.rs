@@ -84,7 +84,8 @@ fn each_system_s_page_opens_with_a_transcript() {
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
     let root = Path::new(CHECKOUT);
-    let docs = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let folders = ["docs", "docs/performance"].map(|name| fs::read_dir(root.join(name)).unwrap());
+    let docs = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
     let pages =
         docs.chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root.join(name)));
     let (mut links, mut broken) = (0, Vec::new());
