@@ -6,13 +6,13 @@ use cloister_cli::{
     flags::{duration, usage},
     output::{Format, counted},
 };
-use cloister_client::Deployment;
+use cloister_client::{Deployment, description::REMOVED};
 use cloister_pubsub::cluster::{ClusterOptions, Error, configure};
 use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where clients reach each router, as HOST:PORT. Their order numbers them from 1
+    /// Where clients reach each router, as HOST:PORT. Their order numbers them from 1; `none` removes one
     #[arg(value_name = "ADDR", required = true)]
     addresses: Vec<String>,
     /// The server with JetStream, as nats://HOST:PORT; needed the first time
@@ -34,7 +34,8 @@ pub fn run(args: Args, dir: &Path) -> anyhow::Result<()> {
         Err(error @ Error::NatsMissing) => usage(&error.to_string()),
         outcome => outcome?,
     };
-    let routers = counted(options.routers.len() as u64, "router");
+    let count = options.routers.iter().filter(|address| *address != REMOVED).count();
+    let routers = counted(count as u64, "router");
     let is_cluster = deployment.description().router(super::SYSTEM).is_some();
     let words = match is_cluster {
         true => format!("pubsub is a cluster of {routers}; give each server cloister.toml"),

@@ -18,7 +18,7 @@ use crate::{
     Error,
     clock::now,
     deployment_error::DeploymentError,
-    description::{Collateral, Description, Platform, SystemKind, SystemSection},
+    description::{Collateral, Description, Platform, REMOVED, SystemKind, SystemSection},
     files::{self, Access, Existing, write_whole},
     key_file::PrivateKey,
     known_changes,
@@ -367,6 +367,10 @@ impl Deployment {
         let section = changed.system_mut(system)?;
         (section.address, section.more_addresses) = (first.clone(), more.into());
         changed.check()?;
+        // The file must list a router after each of the two edits.
+        if first != REMOVED {
+            self.set_address(system, first)?;
+        }
         self.edit(system, "more_addresses", &more)?;
         self.set_address(system, first)
     }

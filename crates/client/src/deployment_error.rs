@@ -42,6 +42,9 @@ pub enum DeploymentError {
     /// A system has fewer replicas or routers than `number`.
     #[error("`{system}` has no address {number}: it lists {count}")]
     UnknownNode { system: String, number: usize, count: usize },
+    /// The router with this number is no longer part of its cluster.
+    #[error("router {0} has been removed from the cluster")]
+    RemovedRouter(usize),
     /// A cluster's file is written for another router than the first.
     #[error("the setting `{ROUTER}` must be 1; each server gives its own number with --router")]
     RouterSetting,

@@ -17,6 +17,9 @@ use zeroize::Zeroizing;
 
 use crate::{deployment_error::DeploymentError, error::Error, files, known_changes};
 
+/// Stands in place of the address of a router that has been removed, so that the others keep their numbers.
+pub const REMOVED: &str = "none";
+
 /// A deployment: what is attested, and where and whom clients are to trust.
 ///
 /// Its attested fields keep the values that `init` gave them, and each system lists its changes.
@@ -229,6 +232,9 @@ impl Description {
             let count = section.addresses().count();
             DeploymentError::UnknownNode { system: system.into(), number: index + 1, count }
         })?;
+        if section.address == REMOVED {
+            return Err(DeploymentError::RemovedRouter(index + 1).into());
+        }
         section.more_addresses.clear();
         if let Some(first) = first.filter(|_| index > 0) {
             let number = (usize::from(first) + index).to_string();
@@ -375,13 +381,16 @@ impl Description {
 
 impl SystemSection {
     fn check(&self, name: &str, router: Option<u8>) -> Result<(), Error> {
-        self.addresses().try_for_each(|address| host_and_port(address).map(drop))?;
+        let mut addresses = self.addresses().filter(|own| !self.can_cluster() || *own != REMOVED);
+        addresses.try_for_each(|address| host_and_port(address).map(drop))?;
         // The name becomes a folder and a file.
         let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
         let fault = if !(1..=32).contains(&name.len()) || !name.bytes().all(is_plain) {
             DeploymentError::SystemName(name.into())
         } else if self.trust.configuration.is_some() {
             DeploymentError::ConfigurationInPolicy { system: name.into() }
+        } else if self.first_address() == REMOVED {
+            DeploymentError::NoAddress
         } else if self.more_addresses.len() >= MAX_ROUTERS {
             DeploymentError::TooManyAddresses { system: name.into() }
         } else if router > Some(1) && !self.more_addresses.is_empty() {
@@ -392,6 +401,11 @@ impl SystemSection {
             return Ok(());
         };
         Err(fault.into())
+    }
+
+    /// The first address that is not a [removed](REMOVED) router's.
+    pub fn first_address(&self) -> &str {
+        self.addresses().find(|address| *address != REMOVED).unwrap_or(&self.address)
     }
 
     /// `address`, and then `more_addresses`.
@@ -424,9 +438,9 @@ impl SystemSection {
         self.kind == Some(SystemKind::Clusterable)
     }
 
-    /// The host, without brackets, and the port of the address.
+    /// The host, without brackets, and the port of the first address.
     pub fn host_and_port(&self) -> Result<(&str, u16), Error> {
-        host_and_port(&self.address)
+        host_and_port(self.first_address())
     }
 }
 

@@ -1,4 +1,7 @@
 //! Gives every replica or router of a service the next root key, before any of them uses it.
+//!
+//! Replicas share a log, which settles whose key counts. Routers do not, so a new key needs them all:
+//! one that is away may be using the key of an earlier try, and the cluster would then have two.
 
 use cloister_attest::PublicKey;
 use cloister_runtime::{
@@ -75,36 +78,41 @@ pub(crate) async fn distribute(
     Ok(service_key)
 }
 
-/// If the last change of `target` needs a new root key, distributes one among the `profiles` that
-/// answer, with that change as the authority. The one that must get the change first is then in front.
+/// If the last change of `target` needs a new root key, distributes one among the `profiles`, with that
+/// change as the authority. Returns whether it did. The one that must get the change first is then in front.
 pub(crate) async fn prepare_for_change(
     profiles: &mut [Profile],
     target: &Configuration,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     let (system, count) = (&target.system, target.changes().len());
-    let is_shared = profiles.len() > 1 || profiles.iter().any(|node| node.router(system).is_some());
-    let Some(change) =
-        target.changes().last().filter(|_| is_shared && target.last_exposure() == count)
-    else {
-        return Ok(());
-    };
-    let mut nodes = Vec::new();
+    let is_cluster = profiles.iter().any(|node| node.router(system).is_some());
+    let needs_key = (is_cluster || profiles.len() > 1) && target.last_exposure() == count;
+    let Some(change) = target.changes().last().filter(|_| needs_key) else { return Ok(false) };
+    let (mut nodes, mut failure) = (Vec::new(), None);
     for profile in &*profiles {
-        // One that fails here fails again when it is sent the change, and is reported then.
-        nodes.extend(Node::reach(profile.clone(), system).await);
+        match Node::reach(profile.clone(), system).await {
+            Ok(node) => nodes.push(node),
+            Err(error) => failure = failure.or(Some(error)),
+        }
     }
-    let has_begun = nodes.iter().any(|node| node.configuration.extends(target));
+    if nodes.iter().any(|node| node.configuration.extends(target)) {
+        return Ok(false);
+    }
+    // A replica that fails here fails again when it is sent the change, and is reported then.
+    if let Some(failure) = failure.filter(|_| is_cluster) {
+        return Err(failure);
+    }
     nodes.retain(|node| node.configuration.last_change() == change.previous);
     // A change gives no key to a router that has missed a rotation. That takes the owner.
     let newest = nodes.iter().map(|node| node.keys.len()).max().unwrap_or(0);
-    nodes.retain(|node| node.keys.len() == newest || node.profile.router(system).is_none());
-    if has_begun || nodes.is_empty() {
-        return Ok(());
+    nodes.retain(|node| node.keys.len() == newest || !is_cluster);
+    if nodes.is_empty() {
+        return Ok(false);
     }
     let prepare = Rotate::Prepare { change: Some(encode(change).into()) };
     distribute(&mut nodes, prepare, |approval| Ok(approval.for_change(change))).await?;
     profiles.sort_by_key(|profile| profile.address(system) != nodes[0].address());
-    Ok(())
+    Ok(true)
 }
 
 pub(crate) fn stopped(address: &str, has_switched: bool) -> impl Fn(Error) -> Error {

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{task::JoinSet, time::timeout};
 
-use crate::{error::Error, profile::Profile};
+use crate::{description::REMOVED, error::Error, profile::Profile};
 
 /// How long an address may take before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -15,13 +15,13 @@ const HEAD_START: Duration = Duration::from_secs(3);
 impl Profile {
     /// One profile for each address of `system`, in the order of the file.
     pub fn nodes(&self, system: &str) -> Result<Vec<Self>, Error> {
-        let count = self.description.system(system)?.addresses().count();
-        let node = |index| {
+        let addresses = self.description.system(system)?.addresses().enumerate();
+        let node = |(index, _)| {
             let mut node = self.clone();
             node.description = Arc::new(self.description.node(system, index)?);
             Ok(node)
         };
-        (0..count).map(node).collect()
+        addresses.filter(|(_, address)| *address != REMOVED).map(node).collect()
     }
 
     /// Where to look for `system`: at any replica, from a random one on, or at the first router.
@@ -34,7 +34,7 @@ impl Profile {
             return self.nodes_from_random(system);
         }
         let mut nodes = self.nodes(system)?;
-        nodes.retain(|node| node.address(system) == section.address);
+        nodes.retain(|node| node.address(system) == section.first_address());
         Ok(nodes)
     }
 
@@ -48,7 +48,7 @@ impl Profile {
     }
 
     pub(crate) fn address(&self, system: &str) -> &str {
-        self.description.systems.get(system).map_or("", |section| &section.address)
+        self.description.systems.get(system).map_or("", |section| section.first_address())
     }
 }
 

@@ -15,7 +15,7 @@ use cloister_seal::Bytes32;
 
 use crate::{
     Error,
-    description::{Description, StoredGrant},
+    description::{Description, REMOVED, StoredGrant},
     files::{self, Access, Existing, write_whole},
     key_file,
     keyring::{Entries, Keyring},
@@ -164,10 +164,10 @@ impl Profile {
         }
         let is_cluster = self.description.router(system).is_some();
         let section = Arc::make_mut(&mut self.description).system_mut(system)?;
-        section.address = address.into();
         // Any of a cluster's routers may be there.
         section.more_addresses.retain(|_| is_cluster);
-        section.more_addresses.fill(address.into());
+        let all = [&mut section.address].into_iter().chain(&mut section.more_addresses);
+        all.filter(|own| *own != REMOVED).for_each(|own| *own = address.into());
         section.host_and_port()?;
         Ok(self)
     }

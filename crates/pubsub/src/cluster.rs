@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use cloister_client::{Deployment, description::Nats};
+use cloister_client::{
+    Deployment,
+    description::{Nats, REMOVED},
+};
 use cloister_pubsub_enclave::settings::{RETENTION, RouterSettings};
 use cloister_runtime::{Settings, configuration::ROUTER};
 
@@ -12,7 +15,8 @@ use crate::session::SYSTEM;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ClusterOptions {
-    /// Where clients reach each router, as `HOST:PORT`. Their order numbers them from 1.
+    /// Where clients reach each router, as `HOST:PORT`. Their order numbers them from 1, so a router
+    /// that is removed leaves [`REMOVED`] in its place.
     pub routers: Vec<String>,
     /// The server with JetStream, as `nats://HOST:PORT`. A new cluster needs it.
     pub nats: Option<String>,
@@ -58,7 +62,7 @@ pub enum Error {
 }
 
 /// Writes the cluster into `cloister.toml`, and returns its retention. Call it again to add routers
-/// at the end, or to change an address or the retention.
+/// at the end, to remove one, or to change an address or the retention.
 ///
 /// Being a cluster is attested. So a router that has state or grants stays single until a change of
 /// its configuration sets `router` to 1; it then takes its inboxes and messages along.
@@ -81,7 +85,7 @@ pub fn configure(deployment: &mut Deployment, options: &ClusterOptions) -> Resul
     let has_grants = deployment.dir().join("grants.log").metadata().is_ok_and(|log| log.len() > 0);
     let is_in_use = has_grants || deployment.state_dir(SYSTEM).exists();
     for (index, address) in options.routers.iter().enumerate() {
-        if options.routers[..index].contains(address) {
+        if address != REMOVED && options.routers[..index].contains(address) {
             return Err(Error::SharedAddress(address.clone()));
         }
     }

@@ -155,7 +155,7 @@ impl Subscriber {
             },
         };
         let nodes = profile.nodes(SYSTEM)?;
-        let routers = nodes.iter().filter_map(|node| node.description().router(SYSTEM)).max();
+        let routers = nodes.iter().filter_map(|node| node.description().router(SYSTEM));
         let mut subscriber = Self {
             session,
             inbox: options.inbox.clone().unwrap_or(unnamed),
@@ -180,7 +180,7 @@ impl Subscriber {
             place,
             origins: Recent::default(),
             publishers: Publishers::default(),
-            silence: SilenceWatch::new(routers.map_or(0, usize::from)),
+            silence: SilenceWatch::new(routers),
         };
         for &(origin, next) in options.position.iter().flat_map(|position| &position.streams) {
             subscriber.origins.raise(origin, next);

@@ -74,16 +74,13 @@ impl Operators<'_> {
     }
 
     async fn rotate(&self) {
-        let skip_unreachable = chance(50);
+        let skip_unreachable = self.servers[0].storage.is_database && chance(50);
         if persist(async || self.try_rotation(skip_unreachable).await).await.skipped.is_empty() {
             return;
         }
-        reach("a server is left out of a rotation");
+        reach("a replica is left out of a rotation");
         pause(100_000).await;
-        match self.servers[0].storage.is_database {
-            true => self.join_replicas_again().await,
-            false => drop(persist(async || self.try_rotation(false).await).await),
-        }
+        self.join_replicas_again().await;
     }
 
     async fn try_rotation(

@@ -31,11 +31,12 @@ const SCENARIOS: [(&str, Scenario); 10] = [
 ];
 
 /// Seeds that have found a fault in the product.
-const FOUND: [u64; 3] = [
-    // Two routers took different keys when a change was applied again.
-    44,   // A router that had missed a change's key passed over the others' messages.
-    1204, // `config apply` succeeded though a router had lost the change's key.
-    1834,
+const FOUND: &[u64] = &[
+    44,   // Two routers took different keys when a change was applied again.
+    1168, // The same, when a rotation was tried again without one router.
+    1204, // A router that had missed a change's key passed over the others' messages.
+    1434, // As 1168.
+    1834, // `config apply` succeeded though a router had lost the change's key.
 ];
 
 fn scenario_of(seed: u64) -> (&'static str, Scenario) {
@@ -70,5 +71,5 @@ fn a_seed_decides_every_byte() {
 
 #[test]
 fn seeds_that_found_faults_pass() {
-    check(FOUND, scenario);
+    check(FOUND.iter().copied(), scenario);
 }

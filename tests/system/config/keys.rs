@@ -185,6 +185,23 @@ fn the_key_of_a_change_serves_a_router_only_once_it_has_that_change() {
 }
 
 #[test]
+fn a_stranger_who_shows_a_change_cannot_have_a_router_make_a_second_key_for_it() {
+    let (rig, mut first, site) = cluster();
+    let mut second = site.serve::<Router>(join_present(&site, &mut first));
+    let change = without_a_holder(&rig);
+    let key = prepare(&rig.site, &mut first, Some(&change));
+    assert_eq!(prepare(&rig.site, &mut first, Some(&change)), key);
+    fetch_with(&site, &mut second, &mut first, key, |approval| approval.for_change(&change))
+        .unwrap();
+    send(&mut first, &change);
+    let again = Control::Rotate(Rotate::Prepare { change: Some(encode(&change).into()) });
+    let made = second.connect(None).control::<Bytes32>(&mut second, again);
+    assert_refused(made, "has another router's key");
+    send(&mut second, &change);
+    assert_eq!(second.connect(None).service_key(), key);
+}
+
+#[test]
 fn a_router_opens_with_the_key_of_a_rotation_before_it_switches() {
     let (rig, mut first, _) = cluster();
     prepare(&rig.site, &mut first, None);

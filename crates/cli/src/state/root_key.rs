@@ -115,8 +115,9 @@ impl Join {
     pub async fn run(self, dir: &Path, systems: &[System]) -> anyhow::Result<()> {
         let system = System::find(systems, &self.waiting.system);
         let observer = Deployment::load(dir)?.observer();
-        let from =
-            self.from.unwrap_or(observer.description().system(system.name())?.address.clone());
+        let from = self
+            .from
+            .unwrap_or(observer.description().system(system.name())?.first_address().into());
         // The new enclave must attest the same changes as the running one.
         catch_up(&observer.with_address(system.name(), &from)?, &[system.name().into()]).await?;
         let deployment = self.waiting.router.load(dir, system.name())?;

@@ -16,7 +16,7 @@ pub struct Args {
     /// For how long clients that saved the old CA still accept the service, such as 12h; 0 ends that now
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = overlap)]
     ca_overlap: Duration,
-    /// Go on without the replicas or routers that cannot be reached, which then lack the new key
+    /// Go on without the replicas that cannot be reached, which then lack the new key
     #[arg(long)]
     skip_unreachable: bool,
     /// Reach the service here, not where cloister.toml says: HOST:PORT or https://HOST:PORT

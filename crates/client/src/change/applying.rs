@@ -208,14 +208,22 @@ async fn deliver(
         Arc::make_mut(&mut node.description).system_mut(system)?.changes.clear();
         (node.changes, node.path) = (KnownChanges::quiet(), None);
     }
-    if let Err(error) = prepare_for_change(&mut nodes, target).await {
-        return Ok(vec![(system.clone(), error)]);
-    }
-    for node in nodes {
-        let place = node
-            .router(system)
-            .map_or(system.clone(), |router| format!("{system} (router {router})"));
-        failures.extend(deliver_to(&node, target).await.err().map(|error| (place, error)));
+    let everywhere = if is_cluster { format!("{system} (all routers)") } else { system.clone() };
+    let has_new_key = match prepare_for_change(&mut nodes, target).await {
+        Ok(has_new_key) => has_new_key,
+        Err(error) => return Ok(vec![(everywhere, error)]),
+    };
+    for (index, node) in nodes.iter().enumerate() {
+        let Err(error) = deliver_to(node, target).await else { continue };
+        // Until the router that made the key has the change, the next try may make another key.
+        if is_cluster && has_new_key && index == 0 {
+            let attested = attest_node(node, system).await;
+            if !attested.is_ok_and(|attested| attested.configuration.extends(target)) {
+                return Ok(vec![(everywhere, error)]);
+            }
+        }
+        let router = node.router(system).map(|router| format!("{system} (router {router})"));
+        failures.push((router.unwrap_or(system.clone()), error));
     }
     // A replica that is away finds the change in the shared log.
     if !is_cluster && failures.len() < count {

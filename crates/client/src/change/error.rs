@@ -68,8 +68,12 @@ fn not_applied(applied: &[String], failures: &[(String, Error)]) -> String {
     }
     words.extend(failures.iter().map(|(place, error)| format!("\n{place}: {error}")));
     words += "\napply it again when that is mended";
-    if failures.iter().any(|(_, error)| matches!(error, Error::Unreachable { .. })) {
+    let is_away = |(_, error): &&(String, Error)| matches!(error, Error::Unreachable { .. });
+    if let Some((place, _)) = failures.iter().find(is_away) {
         words += "; for a system that does not run, add --defer SYSTEM";
+        if place.contains('(') {
+            words += "; remove a router that is lost from its cluster";
+        }
     }
     words
 }

@@ -22,7 +22,7 @@ use crate::{
 pub struct RotateOptions {
     /// For how long clients that saved the old CA still accept the service. It is 7 days by default.
     pub ca_overlap: Duration,
-    /// Go on without the replicas or routers that cannot be reached.
+    /// Go on without the replicas that cannot be reached. A cluster's routers cannot be skipped.
     pub skip_unreachable: bool,
     /// Where a system with one address is, if not where `cloister.toml` says.
     pub address: Option<String>,
@@ -63,7 +63,20 @@ impl Owner {
     /// Every replica or router gets the key before any uses it. After an error, or a crash at any
     /// point, the service has the old key or the new one, and this can be called again.
     pub async fn rotate(&self, system: &str, options: &RotateOptions) -> Result<Rotation, Error> {
+        let is_cluster = self.profile.router(system).is_some();
+        if is_cluster && options.skip_unreachable {
+            let reason = "a router cannot be skipped, since it may be using a newer key that the others \
+                          lack; start it, or remove it from the cluster if it is lost";
+            return Err(Refusal::invalid(reason).into());
+        }
         let (mut nodes, skipped) = self.reach_nodes(system, options).await?;
+        // A router that lacks a change may hold that change's key, and take it after this one is made.
+        let last_change = |node: &Node| node.configuration.last_change();
+        if is_cluster && nodes.iter().any(|node| last_change(node) != last_change(&nodes[0])) {
+            let reason =
+                "a change has reached only some routers; run `cloister config apply` first";
+            return Err(Refusal::conflict(reason).into());
+        }
         let sign = |approval: Approval| approval.sign(&self.key).map_err(Error::internal);
         let service_key = distribute(&mut nodes, Rotate::Prepare { change: None }, sign).await?;
         let overlap_until = now().as_secs().saturating_add(options.ca_overlap.as_secs());
@@ -84,8 +97,13 @@ impl Owner {
         node.check_history(true).await?;
         // A switch to the key that is in use changes nothing.
         let service_key = *node.keys.last().ok_or(Error::Protocol)?;
-        let step = Rotate::Switch { service_key, now: 0, overlap_until: 0 };
-        Ok(Rotation { skipped, ..Rotation::of(service_key, node.step(step).await?) })
+        let mut rotated = None;
+        // The one that made the switch answers when the records under the old key are gone.
+        for node in nodes.iter().filter(|other| other.keys == node.keys) {
+            let step = Rotate::Switch { service_key, now: 0, overlap_until: 0 };
+            rotated = Some(node.step(step).await?);
+        }
+        Ok(Rotation { skipped, ..Rotation::of(service_key, rotated.ok_or(Error::Protocol)?) })
     }
 
     /// The enclaves that answer, and the addresses that are skipped.

@@ -47,6 +47,15 @@ impl<S: Service> Serving<S> {
                     let present = context.configuration.last_change();
                     let change = change.and_then(|change| decode::<Change>(&change).ok());
                     let last_change = change.map_or(present, |change| change.digest());
+                    // Anyone can show a change, and another router may be using its key by now.
+                    if context.router.is_some()
+                        && last_change != present
+                        && self.journal.next_for == Some(last_change)
+                        && self.journal.prepared_root().is_none()
+                    {
+                        network.refuse(call, has_fetched());
+                        continue;
+                    }
                     network.finish(call, self.prepare_root(last_change, present))
                 }
                 Rotate::Fetch { from, approval } => {
@@ -233,5 +242,11 @@ impl<S: Service> Serving<S> {
 fn unprepared() -> Refusal {
     Refusal::conflict(
         "this enclave has not prepared that root key: it has restarted, or another rotation has begun",
+    )
+}
+
+fn has_fetched() -> Refusal {
+    Refusal::conflict(
+        "this router has another router's key for that change; if that router is lost, restart this one",
     )
 }

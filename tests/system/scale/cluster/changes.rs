@@ -16,6 +16,7 @@ fn a_change_is_applied_again_until_every_router_has_it() {
     cluster.owner.run(&list(&cluster, 1));
     cluster.restart(2);
     cluster.owner.refused(&list(&cluster, 2), "has not reached it yet");
+    cluster.owner.refused("state rotate pubsub", "has reached only some routers");
     cluster.owner.run("config apply change.toml");
     cluster.owner.run(&list(&cluster, 2));
 }

@@ -141,6 +141,8 @@ async fn a_running_router_becomes_a_cluster_with_its_inboxes_messages_positions_
         cluster.kill(1);
         assert_eq!(queued(&mut resume(&bob, &position).await).await, numbers(10..30));
         cluster.owner.refused("pubsub sub --profile mallory.profile true", "revoked");
+        cluster.list_without(&[1]);
+        cluster.owner.run("revoke bob");
     })
     .await;
 }

@@ -71,6 +71,13 @@ impl Cluster {
         assert!(waiting.wait().success(), "{}", waiting.stderr());
     }
 
+    /// Lists all routers but these in the owner's `cloister.toml`.
+    fn list_without(&self, removed: &[usize]) -> String {
+        let mut addresses = self.addresses.clone();
+        removed.iter().for_each(|router| addresses[router - 1] = "none".into());
+        self.owner.run(&format!("pubsub cluster {}", addresses.join(" ")))
+    }
+
     fn host(&self, router: usize) -> &Party {
         &self.hosts[router - 1]
     }

@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Cluster, in_time, resume};
+use cloister_client::handshake::attest;
+
+use super::{Cluster, in_time, resume, serving};
 use crate::{
     config::approved,
-    pubsub::{numbers, subscriber, take},
+    pubsub::{numbers, publisher, send, subscriber, take},
     thief::Thief,
 };
 
@@ -53,16 +55,59 @@ async fn a_router_that_missed_the_key_of_a_change_serves_only_after_a_rotation()
         &format!("--holder {} --threshold 1", holders.join(" --holder ")),
         &[],
     );
-    cluster.kill(3);
-    cluster.owner.refused("config apply change.toml", "router 3");
     in_time(async {
-        let mut alice = subscriber(&cluster.profile_at("alice", 1), "true").await;
+        let start = cluster.position().await;
+        cluster.kill(3);
+        cluster.list_without(&[3]);
+        cluster.owner.run("config apply change.toml");
         cluster.publish(2, 0..1).await;
+
+        cluster.list_without(&[]);
         cluster.restart(3);
-        cluster.owner.refused("config apply change.toml", "cloister state rotate pubsub");
+        // The second time it attests the change, and still has no key.
+        for _ in 0..2 {
+            cluster.owner.refused("config apply change.toml", "cloister state rotate pubsub");
+        }
         cluster.owner.run("state rotate pubsub");
         cluster.owner.run("config apply change.toml");
         cluster.publish(3, 1..2).await;
+        let mut alice = resume(&cluster.profile_at("alice", 3), &start).await;
+        assert_eq!(take(&mut alice, 2).await, numbers(0..2));
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn no_key_is_made_while_a_router_is_away_unless_that_router_is_removed() {
+    let mut cluster = Cluster::start(3);
+    let holder = cluster.owner.run("state keygen --out holder.key");
+    approved(&cluster.owner, &format!("--holder {holder} --threshold 1"), &[]);
+    let key_at_2 = async |cluster: &Cluster| {
+        attest(&cluster.profile_at("alice", 2), "pubsub").await.unwrap().service_key().unwrap()
+    };
+    let first_key = key_at_2(&cluster).await;
+    cluster.kill(1);
+    cluster.owner.refused("state rotate pubsub", "the old key is still in use");
+    cluster.owner.refused("state rotate pubsub --skip-unreachable", "a router cannot be skipped");
+    cluster.owner.refused("config apply change.toml", "remove a router that is lost");
+    assert_eq!(key_at_2(&cluster).await, first_key);
+
+    cluster.owner.refused("pubsub cluster none none none", "at least one address");
+    for removed in [&[1, 2][..], &[2, 3]] {
+        assert!(cluster.list_without(removed).contains("a cluster of 1 router;"));
+    }
+    assert!(cluster.list_without(&[1]).contains("a cluster of 2 routers"));
+    cluster.owner.refused(&format!("serve {}", serving(1)), "router 1 has been removed");
+    cluster.owner.run("config apply change.toml");
+    assert_ne!(key_at_2(&cluster).await, first_key);
+    for command in ["state rotate pubsub", "revoke feed", "status"] {
+        cluster.owner.run(command);
+    }
+    cluster.owner.run("grant bob --role publisher --out bob.profile");
+    in_time(async {
+        let mut alice = subscriber(&cluster.profile("alice"), "true").await;
+        send(&mut publisher(&cluster.profile("bob")).await, 0..2, 10).await.unwrap();
         assert_eq!(take(&mut alice, 2).await, numbers(0..2));
     })
     .await;
