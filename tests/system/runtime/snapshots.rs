@@ -208,3 +208,36 @@ fn a_replica_takes_over_from_a_stalled_snapshot_whose_writer_then_adds_nothing_t
     assert_eq!(other.disk.log[0].0, start);
     assert_eq!(sum_after_a_restart(&site, &other.disk), sum);
 }
+
+#[test]
+fn a_rotation_drops_the_old_records_though_another_replica_begins_a_snapshot_and_dies() {
+    let site = Site::new::<Counters>();
+    let mut service = launch(&site, Disk::default(), Purpose::Replicate);
+    let (mut owner, key) = prepare(&site, &mut service.0);
+    let ((sum, _), (mut host, _)) = (begin_snapshot(&mut service), service);
+    let old_keys = host.disk.sealed_keys.len();
+    owner.send_control(switch(key));
+    while host.disk.sealed_keys.len() == old_keys {
+        host.run();
+        assert!(host.store());
+    }
+    let last_under_old_key = host.disk.head().position;
+    while !is_writing_a_piece(&host) {
+        host.store();
+        host.run();
+    }
+    host.store();
+
+    let (mut other, mut client) = launch(&site, host.disk.clone(), Purpose::Replicate);
+    other.hold_writes = true;
+    client.send(&Some((0, 10)));
+    other.run();
+    other.store();
+    other.run();
+    assert!(is_writing_a_piece(&other) && other.store());
+    host.disk = other.disk.clone();
+    host.release();
+    owner.answer::<Rotated>(&mut host).unwrap();
+    assert!(host.disk.log[0].0 > last_under_old_key);
+    assert_eq!(sum_after_a_restart(&site, &host.disk), sum + 1);
+}

@@ -59,10 +59,13 @@ impl<S: Service> Serving<S> {
             context.configure(state.configuration.clone());
             self.certifier.mesh = S::CAPABILITIES.mesh.map(|settings| settings(&state.service));
             network.actions.push(&Action::NeedQuote);
-        } else if self.replace_exposed_root(context, network)?
-            && self.certifier.attests(&context.configuration, self.journal.root())
-            && self.writes_before == 0
-        {
+        } else if self.replace_exposed_root(context, network)? {
+            if !self.certifier.attests(&context.configuration, self.journal.root())
+                || self.writes_before > 0
+            {
+                self.journal.pass_turn();
+                return Ok(());
+            }
             if mem::take(&mut self.changing.must_dismiss) {
                 let reason = format!("the configuration of `{}` has changed", S::SYSTEM);
                 network.dismiss_all(&Refusal::unavailable(reason));

@@ -27,6 +27,8 @@ const STALLED: usize = 8 << 20;
 pub(super) struct Compaction {
     /// A snapshot is wanted whatever the size of the log.
     pub is_forced: bool,
+    /// This run has switched to the present root key, and no whole snapshot has followed.
+    pub has_old_key_records: bool,
     /// Where the newest whole snapshot begins, if this run wrote it.
     pub keep_from: u64,
     /// The service's greatest size since the last snapshot began.
@@ -112,6 +114,8 @@ impl Compaction {
         if first.is_some() {
             // Pieces of two snapshots must never mix, so the later one wins.
             (self.own, self.others, self.peak_size) = (None, Some((0, 0)), 0);
+            // The other may never finish. Only one replica has made the last switch, so only one insists.
+            self.is_forced |= self.has_old_key_records;
         }
         self.others = self.others.map(|(bytes, _)| (bytes + sealed, chain.kept_bytes));
         if let Some((bytes, _)) = self.others.take_if(|_| *last) {
@@ -123,6 +127,7 @@ impl Compaction {
     pub fn finish(&mut self, chain: &mut Chain) {
         if let Some(Writing { start, earlier_bytes, state_bytes, .. }) = self.own.take() {
             (self.keep_from, chain.snapshot_bytes) = (start, state_bytes);
+            self.has_old_key_records = false;
             chain.kept_bytes = chain.kept_bytes.saturating_sub(earlier_bytes);
         }
     }

@@ -125,6 +125,7 @@ impl Journal {
         }
         if let Some(root) = switched {
             (self.head_key, self.key_since, self.root) = (root.service_key(), position, root);
+            self.compaction.has_old_key_records = false;
         }
         replica.stored = self.chain.mark();
         if self.witness.is_none() {
@@ -203,6 +204,14 @@ impl Journal {
     /// Clears the wish for a turn. The service is about to run, and will ask again if it needs one.
     pub fn begin_work(&mut self) {
         self.turn().into_iter().for_each(|turn| (turn.is_wanted, turn.is_kept) = (false, false));
+    }
+
+    /// Lets other replicas write while this one waits for something else.
+    pub fn pass_turn(&mut self) {
+        if let Some(turn) = self.turn().filter(|turn| turn.stage != Stage::Kept) {
+            turn.is_wanted = false;
+            self.end_work();
+        }
     }
 
     pub fn end_work(&mut self) {

@@ -52,6 +52,7 @@ impl Journal {
         }
         // A snapshot lets the host drop the records that the old key opens.
         self.compaction.restart();
+        self.compaction.has_old_key_records = true;
         self.root = root;
         Ok(())
     }
