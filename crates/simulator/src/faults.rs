@@ -32,10 +32,11 @@ enum Fault {
     LostWrite,
     DamagedLog,
     Rollback,
+    VouchedRollback,
     Fork,
 }
 
-const FAULTS: [(&str, Fault); 18] = [
+const FAULTS: [(&str, Fault); 19] = [
     ("a kill", Fault::Kill),
     ("a partition from clients", Fault::For(Condition::CutOffFromClients)),
     ("a partition from the witness", Fault::For(Condition::CutOffFromWitness)),
@@ -52,6 +53,7 @@ const FAULTS: [(&str, Fault); 18] = [
     ("a lost write", Fault::LostWrite),
     ("a damaged log", Fault::DamagedLog),
     ("a rollback", Fault::Rollback),
+    ("a rollback with the witness's old statements", Fault::VouchedRollback),
     ("a fork", Fault::Fork),
     // Kills are the commonest fault, so they have two tickets.
     ("a kill", Fault::Kill),
@@ -99,6 +101,7 @@ impl Targets<'_> {
         match fault {
             Fault::For(Condition::CutOffFromWitness | Condition::Lying) => is_witnessed,
             Fault::LostWrite | Fault::DamagedLog | Fault::Rollback => is_witnessed,
+            Fault::VouchedRollback => is_witnessed,
             Fault::Fork => is_witnessed && !server.storage.is_database,
             Fault::For(Condition::Withheld) | Fault::RepeatedMessage => is_router,
             Fault::DamagedMessage => server.system.has_message_log(),
@@ -151,6 +154,10 @@ impl Targets<'_> {
                     server.restart.notify_waiters();
                 }
                 return details;
+            }
+            Fault::VouchedRollback => {
+                machine.begin(Condition::Replaying, length);
+                return self.strike(Fault::Rollback, server) + &format!(" for {length:?}");
             }
             Fault::DamagedLog => {
                 let mut disk = storage.store().disk.borrow().clone();

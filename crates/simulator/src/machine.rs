@@ -17,6 +17,8 @@ pub struct Machine {
     pub clock_error_ms: Cell<i64>,
     /// How many steps its server takes before it is killed.
     pub steps_left: Cell<Option<u64>>,
+    /// For each length that its log has had, the first statement that the witness gave then.
+    pub statements: RefCell<BTreeMap<u64, Vec<u8>>>,
     ends: RefCell<BTreeMap<Condition, Instant>>,
 }
 
@@ -32,6 +34,8 @@ pub enum Condition {
     FullDisk,
     /// Its host gives the enclave false answers about the witness and the log.
     Lying,
+    /// Its host answers for the witness, with the old statement that fits the log.
+    Replaying,
     /// Its stream keeps messages from it.
     Withheld,
     /// A second process serves a copy of its disk.

@@ -72,7 +72,8 @@ impl Launch<'_> {
         tasks.spawn_local(self.storage.clone().work(machine.clone(), waiting, events.clone()));
         tasks.spawn_local((self.host_code)(host_end));
         if let Some(profile) = self.witness.clone() {
-            tasks.spawn_local(witnessing::relay(profile, machine.clone(), asked, events.clone()));
+            let (machine, storage) = (machine.clone(), self.storage.clone());
+            tasks.spawn_local(witnessing::relay(profile, machine, storage, asked, events.clone()));
         }
         let (mut batch, mut actions, mut output) =
             (self.first_batch(), ActionReader::default(), vec![0; OUTPUT_SIZE]);

@@ -15,11 +15,13 @@ use crate::{
     events::Events,
     machine::{Condition, Machine, Stop},
     run::{chance, pick, reach},
+    storing::Storage,
 };
 
 pub async fn relay(
     profile: Profile,
     machine: Rc<Machine>,
+    storage: Rc<Storage>,
     mut questions: mpsc::UnboundedReceiver<ByteBuf>,
     events: Events,
 ) -> Result<(), Stop> {
@@ -27,7 +29,12 @@ pub async fn relay(
         (Session::<Witness>::new(&profile), Vec::<(Request, ByteBuf)>::new());
     while let Some(question) = questions.recv().await {
         let question = Request::Ask(question);
-        let statement = if !earlier.is_empty() && machine.strikes(Condition::Lying) {
+        let length = storage.store().disk.borrow().head().position;
+        let fitting = machine.statements.borrow().get(&length).cloned();
+        let statement = if let Some(old) = fitting.filter(|_| machine.is(Condition::Replaying)) {
+            machine.delay().await;
+            old.into()
+        } else if !earlier.is_empty() && machine.strikes(Condition::Lying) {
             let (old_question, old_statement) =
                 if chance(50) { pick(&earlier) } else { &earlier[earlier.len() - 1] };
             if chance(50) {
@@ -39,7 +46,9 @@ pub async fn relay(
                 ask(&witness, &machine, &question).await?
             }
         } else {
-            ask(&witness, &machine, &question).await?
+            let statement = ask(&witness, &machine, &question).await?;
+            machine.statements.borrow_mut().entry(length).or_insert(statement.to_vec());
+            statement
         };
         machine.step()?;
         earlier.push((question, statement.clone()));
