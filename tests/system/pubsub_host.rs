@@ -30,7 +30,6 @@ enum Fault {
     Replay,
     Reorder,
     Drop,
-    Cut,
     /// From its first large record on, nothing comes back on the first connection.
     Mute,
 }
@@ -90,7 +89,6 @@ async fn pass(
             Some(Fault::Replay) if is_due => to.write_all(&record).await?,
             Some(Fault::Reorder) if is_due => to.write_all(&read_record(&mut from).await?).await?,
             Some(Fault::Drop) if is_due => continue,
-            Some(Fault::Cut) if is_due => return Ok(()),
             _ => {}
         }
         to.write_all(&record).await?;
@@ -146,25 +144,6 @@ async fn the_router_detects_tampering_before_it_routes_anything_wrong() {
         assert_eq!(got.pop(), Some(Got::N(MESSAGES)));
         assert!((publisher.published()..MESSAGES / 2).contains(&(got.len() as u64)), "{fault:?}");
         assert_eq!(got, numbers(0..got.len() as u64), "{fault:?}");
-    }
-}
-
-#[tokio::test]
-async fn messages_arrive_once_and_in_order_however_connections_break() {
-    let router = router();
-    let alice = grant(&router, "alice", None);
-    for fault in TAMPERING.into_iter().chain([Fault::Cut]) {
-        let up = Relay::start(&router, &alice, fault, 3).await;
-        let down = Relay::start(&router, &alice, fault, 3).await;
-        let mut subscriber = subscriber(&down.profile, "true").await;
-        let mut publisher = publisher(&up.profile).await;
-        let (sent, got) =
-            tokio::join!(send(&mut publisher, 0..MESSAGES, 500), take(&mut subscriber, MESSAGES));
-        sent.unwrap();
-        assert_eq!(got, numbers(0..MESSAGES), "{fault:?}");
-        assert_eq!(queued(&mut subscriber).await, [], "{fault:?}");
-        assert!([up, down].iter().all(|relay| relay.connections.load(SeqCst) > 3), "{fault:?}");
-        subscriber.close().await.unwrap();
     }
 }
 

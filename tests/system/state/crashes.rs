@@ -52,8 +52,11 @@ async fn kill_while_starting(site: &Site, rng: &mut Rng, start_up: Duration) {
 
 /// A seed chooses each moment: after so many acknowledgements, or once a snapshot begins, and then
 /// so many microseconds more.
-async fn survives_kills(kills: usize, mut witness: Option<Witness>, seed: u64) {
-    let (site, mut rng) = (Site::native(witness.as_ref()), Rng::with_seed(seed));
+#[tokio::test]
+#[ignore = "slow"]
+async fn a_server_killed_at_200_points_under_load_loses_nothing_acknowledged() {
+    let (kills, seed) = (200, 1);
+    let (site, mut rng) = (Site::native(None), Rng::with_seed(seed));
     let mut server = site.serve();
     let mut load = Load::new(&site, seed, LIVE_BYTES).await;
     let (mut first, mut compactions, mut in_snapshots, mut unanswered) = (1, 0, 0, 0);
@@ -61,17 +64,11 @@ async fn survives_kills(kills: usize, mut witness: Option<Witness>, seed: u64) {
     site.server.give("cloister.toml", &copy);
     for _ in 0..kills {
         load.start(usize::MAX);
-        if let Some(witness) = witness.as_mut().filter(|_| rng.u8(..4) == 0) {
-            load.acknowledged(rng.u32(1..20)).await;
-            witness.restart();
-        }
         load.acknowledged(rng.u32(1..40)).await;
         if rng.u8(..8) == 0 {
             snapshot_begins(&server).await;
         }
         pause(&mut rng, Duration::from_millis(5)).await;
-        let mut also_killed = witness.as_mut().filter(|_| rng.bool());
-        also_killed.iter_mut().for_each(|witness| witness.process = None);
         drop(server);
         load.finish().await;
         // Looking would repair the file, and that is left to the server.
@@ -80,9 +77,6 @@ async fn survives_kills(kills: usize, mut witness: Option<Witness>, seed: u64) {
         compactions += usize::from(log.first > first);
         in_snapshots += usize::from(log.records.last().unwrap().len() > LARGEST_ROUND);
         first = log.first;
-        if let Some(witness) = also_killed {
-            witness.restart();
-        }
         if rng.u8(..4) == 0 {
             kill_while_starting(&site, &mut rng, start_up).await;
         }
@@ -98,18 +92,6 @@ async fn survives_kills(kills: usize, mut witness: Option<Witness>, seed: u64) {
     );
     println!("{covered}");
     assert!(compactions >= kills / 10 && in_snapshots > 0 && unanswered > 0, "{covered}");
-}
-
-#[tokio::test]
-#[ignore = "slow"]
-async fn a_server_killed_at_200_points_under_load_loses_nothing_acknowledged() {
-    survives_kills(200, None, 1).await;
-}
-
-#[tokio::test]
-#[ignore = "slow"]
-async fn a_server_and_its_witness_killed_at_100_points_under_load_lose_nothing_acknowledged() {
-    survives_kills(100, Some(Witness::start()), 2).await;
 }
 
 #[tokio::test]

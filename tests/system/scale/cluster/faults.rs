@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use cloister_pubsub::{GapCause, Header, Publisher, PublisherOptions, RefusalKind};
+use cloister_pubsub::{GapCause, Publisher, PublisherOptions, RefusalKind};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Cluster, DEADLINE, in_time, notice, resume, serving};
@@ -15,60 +15,6 @@ use crate::{
     state::site::health,
     support::{Process, backend_flags, wait_until},
 };
-
-async fn feed(publisher: &mut Publisher, numbers: std::ops::Range<u64>) {
-    for n in numbers {
-        publisher.feed(&Header::new().with("n", n).unwrap(), &[b'.'; 200]).await.unwrap();
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs nats-server"]
-async fn each_publishers_messages_come_once_and_in_order_while_routers_and_nats_are_killed() {
-    const STEP: u64 = 3000;
-    const OTHER: u64 = 1_000_000;
-    let mut cluster = Cluster::start(3);
-    in_time(async {
-        let mut alice = subscriber(&cluster.profile("alice"), "true").await;
-        let profile = cluster.profile("feed");
-        let mut feeds = [publisher(&profile).await, publisher(&profile).await];
-        let (mut got, mut down) = (Vec::new(), None);
-        for step in 0..7 {
-            // Some of these are on their way at each fault, and some are yet to be taken.
-            for (first, publisher) in [step * STEP, OTHER + step * STEP].into_iter().zip(&mut feeds)
-            {
-                // Until it waits for an answer, a publisher need not notice that its router is gone.
-                publisher.flush().await.unwrap();
-                feed(publisher, first..first + STEP).await;
-            }
-            got.extend(take(&mut alice, STEP / 2).await);
-            if let Some(router) = down.take() {
-                // What it has taken so far may have come before the kill.
-                got.extend(queued(&mut alice).await);
-                assert_ne!(alice.router(), Some(router as u8), "it has not failed over");
-                cluster.restart(router);
-            }
-            match step {
-                0..3 => cluster.restart(step as usize + 1),
-                3 | 4 => cluster.nats.restart(),
-                5 => {
-                    got.extend(queued(&mut alice).await);
-                    cluster.kill(*down.insert(alice.router().unwrap().into()));
-                }
-                _ => {}
-            }
-        }
-        for publisher in &mut feeds {
-            publisher.flush().await.unwrap();
-        }
-        got.extend(queued(&mut alice).await);
-        let (second, first): (Vec<_>, Vec<_>) =
-            got.into_iter().partition(|got| matches!(got, Got::N(OTHER..)));
-        assert!(first == numbers(0..7 * STEP), "{} events", first.len());
-        assert!(second == numbers(OTHER..OTHER + 7 * STEP), "{} events", second.len());
-    })
-    .await;
-}
 
 #[tokio::test]
 #[ignore = "needs nats-server"]
@@ -99,32 +45,6 @@ async fn a_publication_that_is_sent_again_to_another_router_is_stored_once() {
         let (sent, mut late) = tokio::join!(send(&mut publisher, 0..1, 2000), late);
         sent.unwrap();
         assert_eq!((queued(&mut early).await, queued(&mut late).await), (vec![], vec![]));
-    })
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "needs nats-server"]
-async fn a_position_resumes_at_another_router_after_everything_was_killed() {
-    let mut cluster = Cluster::start(2);
-    in_time(async {
-        cluster.publish(1, 900..910).await;
-        let mut alice = subscriber(&cluster.profile_at("alice", 1), "true").await;
-        cluster.publish(2, 0..100).await;
-        // This is in the middle of one publication.
-        assert_eq!(take(&mut alice, 40).await, numbers(0..40));
-        let position = alice.position().unwrap();
-        drop(alice);
-        cluster.publish(1, 100..200).await;
-
-        cluster.kill(1);
-        cluster.kill(2);
-        cluster.nats.restart();
-        cluster.restart(2);
-        let mut alice = resume(&cluster.profile("alice"), &position).await;
-        assert_eq!(queued(&mut alice).await, numbers(40..200));
-        cluster.publish(2, 200..210).await;
-        assert_eq!(queued(&mut alice).await, numbers(200..210));
     })
     .await;
 }

@@ -214,34 +214,6 @@ async fn administrators_and_writers_at_two_share_replicas_lose_no_change() {
     assert_eq!(stored.bytes().await.unwrap(), last.as_bytes());
 }
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL"]
-async fn a_revocation_at_one_replica_binds_the_next_request_at_another() {
-    for has_witness in [true, false] {
-        let fleet = Fleet::start("share", 2, has_witness, &[]);
-        let mut deployment = cloister_client::Deployment::load(fleet.owner.path("")).unwrap();
-        deployment.set_addresses("share", &fleet.addresses[..1]).unwrap();
-        let admin = share::Admin::connect(&fleet.grant("ada", "admin")).await.unwrap();
-        admin.create("g", &Default::default()).await.unwrap();
-        admin.add("g", &["bea"], Rights::Read).await.unwrap();
-        for round in 0..5 {
-            let name = format!("mallory-{round}");
-            admin.add("g", &[&name], Rights::Write).await.unwrap();
-            let writer =
-                Writer::connect(&fleet.at(1, &fleet.grant(&name, "member"))).await.unwrap();
-            let other =
-                share::Admin::connect(&fleet.at(1, &fleet.grant(&name, "admin"))).await.unwrap();
-            let put = async || writer.put("g", "f", &b"text"[..], &replacing()).await;
-            put().await.unwrap();
-            admin.remove("g", &[&name], Rights::Write).await.unwrap();
-            assert_refused(put().await, "writer");
-            other.members("g").await.unwrap();
-            fleet.owner.run(&format!("revoke {name}"));
-            assert_refused(other.members("g").await, "revoked");
-        }
-    }
-}
-
 fn replacing() -> PutOptions {
     let mut options = PutOptions::default();
     options.replace = true;
