@@ -163,6 +163,11 @@ impl Stream {
         }
     }
 
+    /// The most bytes that it may hold, if it has such a limit.
+    pub async fn size_limit(&self) -> Result<Option<u64>, Error> {
+        Ok(self.call("STREAM.INFO", Value::Null).await?["config"]["max_bytes"].as_u64())
+    }
+
     /// What it holds now.
     pub async fn bounds(&self) -> Result<Bounds, Error> {
         self.connection.retry(|| self.try_bounds()).await

@@ -6,7 +6,7 @@ use cloister_client::{
     Deployment,
     description::{Nats, REMOVED},
 };
-use cloister_pubsub_enclave::settings::{RETENTION, RouterSettings};
+use cloister_pubsub_enclave::settings::{RETENTION, RETENTION_SIZE, RouterSettings};
 use cloister_runtime::{Settings, configuration::ROUTER};
 
 use crate::session::SYSTEM;
@@ -114,6 +114,8 @@ pub(crate) struct SharedLog {
     pub name: String,
     pub age: Duration,
     pub bytes: u64,
+    /// Whether `bytes` is a setting, and not the default.
+    pub is_size_set: bool,
 }
 
 impl SharedLog {
@@ -134,6 +136,7 @@ impl SharedLog {
             name: format!("pubsub-{:.16}", first.lineage()),
             age: Duration::from_secs(seconds),
             bytes: settings.retention_bytes,
+            is_size_set: configuration.settings.get(RETENTION_SIZE).is_some(),
         }))
     }
 }

@@ -78,7 +78,8 @@ impl JetStream {
             // A file that is being copied can end within the number, so it must say the same twice.
             if let Some(log) = read.as_ref().filter(|log| log.name == applied.name)
                 && read == last_read
-                && (log.age, log.bytes) != (applied.age, applied.bytes)
+                && (log.age, log.bytes, log.is_size_set)
+                    != (applied.age, applied.bytes, applied.is_size_set)
             {
                 match apply(&self.stream, log).await {
                     Ok(retention) => {
@@ -192,7 +193,12 @@ impl JetStream {
 
 /// Makes the stream with the log's retention, or as much of it as NATS takes, which it returns.
 async fn apply(stream: &Stream, log: &SharedLog) -> Result<Retention, Error> {
-    let mut retention = Retention { age: Some(log.age), bytes: Some(log.bytes) };
+    // The first release made streams with no limit, and the default one would delete their messages.
+    let is_limited = match stream.size_limit().await {
+        Err(Error::NoStream { .. }) => true,
+        limit => limit?.is_some() || log.is_size_set,
+    };
+    let mut retention = Retention { age: Some(log.age), bytes: is_limited.then_some(log.bytes) };
     match stream.create(retention).await {
         Err(Error::Refused { code: NO_STORAGE, .. }) => {
             warn!("NATS has less storage than the retention's size, and will refuse messages when that is full");

@@ -7,7 +7,7 @@ use cloister_nats::{Connection, Retention, Stream};
 use super::{Cluster, DEADLINE, Nats, in_time};
 use crate::{
     state::format_1::copy,
-    support::{Party, ports},
+    support::{Party, ports, wait_until_async},
 };
 
 #[tokio::test]
@@ -47,5 +47,11 @@ async fn its_stream_positions_and_revocations_hold_and_a_new_grant_gets_none_of_
         assert_eq!(String::from_utf8(output.stdout).unwrap(), rows);
         assert_eq!(output.status.success(), name == "alice");
     }
-    assert_eq!(cluster.nats.streams().len(), 1);
+    // The default limit on size would delete what a larger stream holds.
+    let stream = cluster.stream().await;
+    assert_eq!(stream.size_limit().await.unwrap(), None);
+    all.run("config propose --set pubsub.retention-size=1GiB --out change.toml");
+    all.run("config apply change.toml");
+    let is_limited = async || stream.size_limit().await.unwrap() == Some(1 << 30);
+    wait_until_async("NATS has the limit", is_limited).await;
 }
