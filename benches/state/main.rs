@@ -233,7 +233,10 @@ impl Site {
         let profile = self.profile("pubsub", &name, "subscriber");
         let connection = Connection::open(&profile).await.unwrap();
         let opening = Opening::First;
-        connection.call(&Request::Listen { inbox: INBOX.into(), opening }).await.unwrap();
+        connection
+            .call(&Request::Listen { inbox: INBOX.into(), opening, client: 0 })
+            .await
+            .unwrap();
         Client { connection, name }
     }
 }

@@ -93,7 +93,10 @@ async fn router() -> Waits {
         let profile = sandbox.grant(&name, &["subscriber"], None).unwrap();
         let connection = Connection::<Router>::open(&profile).await.unwrap();
         let opening = Opening::First;
-        connection.call(&Request::Listen { inbox: INBOX.into(), opening }).await.unwrap();
+        connection
+            .call(&Request::Listen { inbox: INBOX.into(), opening, client: 0 })
+            .await
+            .unwrap();
         connection
     };
     let subscribe = |ids: std::ops::Range<u32>| Request::Subscribe {

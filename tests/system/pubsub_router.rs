@@ -74,7 +74,7 @@ impl Rig {
 
     fn listen(&mut self, name: &str, inbox: &str) -> Client<Router> {
         let mut client = self.connect(name, "subscriber");
-        let request = Request::Listen { inbox: inbox.into(), opening: Opening::First };
+        let request = Request::Listen { inbox: inbox.into(), opening: Opening::First, client: 0 };
         assert!(matches!(self.ask(&mut client, &request), Some(Ok(Reply::Listening { .. }))));
         client
     }
@@ -104,7 +104,7 @@ impl Rig {
     pub fn drain(&mut self, inbox: &str) -> Vec<Got> {
         let (mut client, mut got, inbox) =
             (self.connect("alice", "subscriber"), vec![], || inbox.into());
-        client.send(&Request::Listen { inbox: inbox(), opening: Opening::Again });
+        client.send(&Request::Listen { inbox: inbox(), opening: Opening::Again, client: 0 });
         client.send(&Request::Drain { inbox: inbox() });
         let (mut run, mut is_drained) = (0, false);
         while !is_drained {
@@ -277,7 +277,7 @@ impl Rig {
 
 #[test]
 fn a_router_holds_16_384_inboxes_with_names_of_64_bytes() {
-    let listen = |inbox| Request::Listen { inbox, opening: Opening::First };
+    let listen = |inbox| Request::Listen { inbox, opening: Opening::First, client: 0 };
     let mut rig = Rig::new("25");
     let refusals = rig.hold_open("alice", "subscriber", &[listen("i".repeat(65))]);
     assert!(refusals.concat().contains("1 to 64 bytes"), "{refusals:?}");

@@ -69,6 +69,8 @@ pub struct Subscriber {
     inbox: String,
     /// How to open a named inbox. `None` for an unnamed one.
     opening: Option<Opening>,
+    /// A random number, by which routers tell this subscriber from another with the same inbox.
+    client: u64,
     filters: BTreeMap<u32, Subscription>,
     ids: HashMap<Arc<str>, u32>,
     last_id: u32,
@@ -160,6 +162,7 @@ impl Subscriber {
             session,
             inbox: options.inbox.clone().unwrap_or(unnamed),
             opening: options.inbox.as_ref().map(|_| Opening::First),
+            client: u64::from_le_bytes(random()?),
             filters: BTreeMap::new(),
             ids: HashMap::new(),
             last_id: 0,

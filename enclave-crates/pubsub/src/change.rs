@@ -69,6 +69,12 @@ pub enum Change {
     },
     Mqtt(Box<crate::mqtt::Change>),
     Pipeline(Box<crate::pipelines::state::Change>),
+    /// Tells a cluster's other routers that a client listens to an inbox here. It changes no state.
+    Listening {
+        holder: String,
+        inbox: String,
+        client: Option<u64>,
+    },
 }
 
 impl Change {

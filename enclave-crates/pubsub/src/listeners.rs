@@ -78,6 +78,8 @@ pub struct Listener {
     /// When it was opened, and the last envelope that its router had sealed by then.
     pub opened_ms: u64,
     pub opened_after: Serial,
+    /// The number by which its client is known again, if it has one.
+    pub client: Option<u64>,
     audience: AudienceId,
     indexed: BTreeMap<u32, FilterId>,
     /// The first of its inbox's subscriptions that may not be in the index.
@@ -167,6 +169,7 @@ impl Listeners {
             run: 0,
             opened_ms: 0,
             opened_after: Serial::default(),
+            client: None,
             audience,
             indexed: BTreeMap::new(),
             unindexed: Some(0),

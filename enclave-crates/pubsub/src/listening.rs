@@ -25,14 +25,15 @@ impl Router {
         (call, grant): (Call, &Grant),
         name: &str,
         opening: Opening,
+        client: u64,
         out: &mut Out<'_>,
     ) -> Outcome {
         check_name(name)?;
         if matches!(opening, Opening::Again) {
             self.own_inbox(grant, name)?;
         }
-        let id =
-            self.open(grant, (name, Lifetime::Permanent), Consumer::Client(call), None, out)?;
+        let consumer = (Consumer::Client(call), Some(client));
+        let id = self.open(grant, (name, Lifetime::Permanent), consumer, None, out)?;
         self.greet(id, out)
     }
 
@@ -45,8 +46,9 @@ impl Router {
         out: &mut Out<'_>,
     ) -> Outcome {
         check_name(name)?;
-        let id =
-            self.open(grant, (name, Lifetime::Call), Consumer::Client(call), Some(from), out)?;
+        // The name is random, so whoever gives it again is the same client.
+        let consumer = (Consumer::Client(call), Some(0));
+        let id = self.open(grant, (name, Lifetime::Call), consumer, Some(from), out)?;
         self.listeners.get_mut(id).into_iter().for_each(|listener| listener.is_paused = true);
         self.greet(id, out)
     }
@@ -84,7 +86,7 @@ impl Router {
             let message = format!("the inbox `{name}` has no subscriptions; give a `filter=`");
             return Err(Refusal::invalid(message));
         }
-        let id = self.open(grant, (&name, lifetime), Consumer::Events(call), from, out)?;
+        let id = self.open(grant, (&name, lifetime), (Consumer::Events(call), None), from, out)?;
         let Some(slot) = self.listeners.get(id).map(|listener| listener.slot) else {
             return Ok(Answer::Now(Reply::Done));
         };
@@ -110,7 +112,7 @@ impl Router {
         self.start(out)?;
         let present = self.registry.named(&grant.name, name);
         let existed = present.is_some_and(|inbox| inbox.lifetime == Lifetime::Permanent);
-        let id = self.open(grant, (name, lifetime), Consumer::Own, None, out)?;
+        let id = self.open(grant, (name, lifetime), (Consumer::Own, None), None, out)?;
         Ok((self.listeners.get(id).map_or(0, |listener| listener.slot), existed))
     }
 
@@ -120,7 +122,7 @@ impl Router {
         &mut self,
         grant: &Grant,
         (name, lifetime): (&str, Lifetime),
-        consumer: Consumer,
+        (consumer, client): (Consumer, Option<u64>),
         from: Option<Cursor>,
         out: &mut Out<'_>,
     ) -> Result<ListenerId, Refusal> {
@@ -132,7 +134,7 @@ impl Router {
         }
         self.note_grant(grant, out)?;
         let opened_after = self.log.sending.last;
-        let slot = self.claim(grant, (name, lifetime), from, out)?;
+        let slot = self.claim(grant, (name, lifetime), client, from, out)?;
         let refusal = || Refusal::forbidden("the scope of this grant allows nothing");
         let id = self.listeners.add(slot, consumer, scope).ok_or_else(refusal)?;
         let floor = self.registry.first_grant(&grant.name).filter(|_| lifetime == Lifetime::Call);
@@ -140,6 +142,7 @@ impl Router {
             (listener.run, listener.floor, listener.opened_after) =
                 (run, floor.cloned(), opened_after);
             (listener.opened_ms, listener.saved.0) = (out.now_ms(), out.now_ms());
+            listener.client = client;
         }
         if let Some(inbox) = self.registry.get_mut(slot) {
             inbox.listener = Some(id);
@@ -154,6 +157,7 @@ impl Router {
         &mut self,
         grant: &Grant,
         (name, lifetime): (&str, Lifetime),
+        client: Option<u64>,
         from: Option<Cursor>,
         out: &mut Out<'_>,
     ) -> Result<Slot, Refusal> {
@@ -162,7 +166,7 @@ impl Router {
             return Err(Refusal::conflict(format!("`{name}` is a named inbox")));
         }
         if let Some(earlier) = present.and_then(|inbox| inbox.listener) {
-            self.evict(earlier, &taken_over(name), out);
+            self.replace_listener(earlier, name, client, out);
         }
         let is_new = self.registry.find(&grant.name, name).is_none();
         if is_new {
@@ -176,11 +180,35 @@ impl Router {
                 out,
             )?;
         }
+        if lifetime == Lifetime::Permanent && self.log.is_shared() {
+            let (holder, inbox) = (holder.clone(), inbox.clone());
+            self.commit_shared(Change::Listening { holder, inbox, client }, out)?;
+        }
         let slot = self.registry.open(holder, inbox, lifetime);
         if let Some(cursor) = from.or(is_new.then_some(self.log.live.place.into())) {
             self.move_inbox(slot, cursor, out)?;
         }
         Ok(slot)
+    }
+
+    /// Puts a listener out, because `client` has opened its inbox.
+    pub(crate) fn replace_listener(
+        &mut self,
+        id: ListenerId,
+        inbox: &str,
+        client: Option<u64>,
+        out: &mut Out<'_>,
+    ) {
+        // A request that the client has given up on can arrive after its next one, so it must try again.
+        let is_same =
+            client.is_some() && self.listeners.get(id).is_some_and(|own| own.client == client);
+        let reason = match is_same {
+            true => Refusal::unavailable(format!(
+                "the inbox `{inbox}` was opened on another connection"
+            )),
+            false => Refusal::conflict(format!("another client has opened the inbox `{inbox}`")),
+        };
+        self.evict(id, &reason, out);
     }
 
     /// Checks a cursor that a client has brought.
@@ -352,10 +380,6 @@ impl Router {
             self.listeners.unindex(id, own_id);
         }
     }
-}
-
-pub fn taken_over(inbox: &str) -> Refusal {
-    Refusal::conflict(format!("another client has opened the inbox `{inbox}`"))
 }
 
 pub fn check_name(name: &str) -> Result<(), Refusal> {

@@ -27,8 +27,8 @@ pub enum Request {
     /// Answered with [`Reply::Published`], [`Reply::Carried`] or [`Reply::Stopped`].
     Publish(Publication),
     /// Opens a named inbox. Answered with a stream that begins with [`Reply::Listening`], and ends
-    /// any earlier one.
-    Listen { inbox: String, opening: Opening },
+    /// any earlier one. A subscriber draws the number `client` once, and repeats it when it reconnects.
+    Listen { inbox: String, opening: Opening, client: u64 },
     /// The deliveries before this position have been dealt with. Answered with [`Reply::Done`].
     Acknowledge { inbox: String, position: Position },
     /// Adds all of these or none. One that is there already is no error. Answered with

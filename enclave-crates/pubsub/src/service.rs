@@ -65,7 +65,9 @@ impl Service for Router {
                 from.owner().or_else(|_| subscriber().map(drop))?;
                 self.log.wait(call, Waiter::Sync)
             }
-            Request::Listen { inbox, opening } => self.listen(subscriber()?, &inbox, opening, out),
+            Request::Listen { inbox, opening, client } => {
+                self.listen(subscriber()?, &inbox, opening, client, out)
+            }
             Request::Follow { inbox, place } => {
                 self.follow(subscriber()?, &inbox, (*place).into(), out)
             }

@@ -77,7 +77,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         seed(
             0,
             &[
-                pubsub::Request::Listen { inbox: inbox(), opening: Opening::First },
+                pubsub::Request::Listen { inbox: inbox(), opening: Opening::First, client: 0 },
                 pubsub::Request::Subscribe { inbox: inbox(), filters: vec![(1, "a < 2".into())] },
                 pubsub::Request::Publish(Publication { numbering: None, messages }),
                 cloister_pubsub_enclave::hiring::Request::Advertise { job: [1; 16] }.into(),

@@ -37,6 +37,7 @@ const FOUND: &[u64] = &[
     1204, // A router that had missed a change's key passed over the others' messages.
     1434, // As 1168.
     1834, // `config apply` succeeded though a router had lost the change's key.
+    5415, // A subscriber's own late request put it out of its inbox, as if it were another client.
 ];
 
 fn scenario_of(seed: u64) -> (&'static str, Scenario) {

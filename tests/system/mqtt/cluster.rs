@@ -256,6 +256,28 @@ fn a_delivery_of_qos_2_arrives_once_wherever_its_router_is_lost() {
     }
 }
 
+fn listen(client: u64) -> Request {
+    Request::Listen { inbox: "desk".into(), opening: Opening::First, client }
+}
+
+#[test]
+fn a_subscriber_is_told_to_try_again_when_a_request_that_it_gave_up_on_arrives_late() {
+    for late_at in [0, 1] {
+        let mut cluster = Cluster::start();
+        let [mut live, _] = [0, late_at].map(|router| {
+            let Broker { site, host } = &mut cluster.routers[router];
+            let mut client = host.connect(Some(site.grant("alice", "subscriber")));
+            client.send(&listen(7));
+            client.exchange(host);
+            cluster.settle();
+            client
+        });
+        let received = live.receive(&mut cluster.routers[0].host);
+        let Some(Received::Refused(_, why)) = received.last() else { panic!("it still listens") };
+        assert_eq!(why.kind(), cloister_runtime::RefusalKind::Unavailable, "{why}");
+    }
+}
+
 #[test]
 fn an_inbox_has_one_listener_though_the_witness_s_time_is_old_or_a_clock_is_ahead() {
     // How far each router's clock is ahead of the witness's, and whether the second client comes
@@ -266,7 +288,7 @@ fn an_inbox_has_one_listener_though_the_witness_s_time_is_old_or_a_clock_is_ahea
             let Broker { site, host } = &mut cluster.routers[router];
             host.set_clock(CREATED * 1000 + ahead_ms[router]);
             let mut client = host.connect(Some(site.grant("alice", "subscriber")));
-            client.send(&Request::Listen { inbox: "desk".into(), opening: Opening::First });
+            client.send(&listen(router as u64));
             client.exchange(host);
             if !is_sudden {
                 cluster.settle();

@@ -50,7 +50,10 @@ impl Load {
             let profile = Profile::load(site.clients.path(&format!("{name}.profile"))).unwrap();
             let connection = Connection::open(&profile).await.unwrap();
             let opening = Opening::First;
-            connection.call(&Request::Listen { inbox: INBOX.into(), opening }).await.unwrap();
+            connection
+                .call(&Request::Listen { inbox: INBOX.into(), opening, client: 0 })
+                .await
+                .unwrap();
             writers.push(Writer {
                 name,
                 profile,

@@ -119,7 +119,7 @@ impl Subscriber {
             Some(opening) => {
                 // Another router may have been the last to change the inbox.
                 connection.call(&Request::Sync).await?;
-                Request::Listen { inbox, opening }
+                Request::Listen { inbox, opening, client: self.client }
             }
             None => Request::Follow { inbox, place: self.place.into() },
         };

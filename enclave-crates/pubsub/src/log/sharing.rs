@@ -168,11 +168,9 @@ impl Router {
         }
         let find = |holder, inbox| self.registry.named(holder, inbox);
         match change {
-            Change::Opened { holder, inbox, .. }
-                if matches!(envelope.header.body, Body::Changes) =>
-            {
-                // A client that has failed over to this router must not be put out by its own past.
-                // So the clocks decide, unless the other router had heard of the opening here.
+            Change::Listening { holder, inbox, client } => {
+                // The later opening wins. The clocks say which that is, unless the other router had
+                // heard of the opening here.
                 let Details { shared, sealed_ms, .. } = &envelope.details;
                 let is_earlier = |id: &_| {
                     self.listeners.get(*id).is_some_and(|own| {
@@ -183,9 +181,9 @@ impl Router {
                 if let Some(id) =
                     find(holder, inbox).and_then(|own| own.listener).filter(is_earlier)
                 {
-                    self.evict(id, &crate::listening::taken_over(inbox), out);
+                    self.replace_listener(id, inbox, *client, out);
                 }
-                true
+                false
             }
             Change::Moved { holder, inbox, cursor } => {
                 find(holder, inbox).is_some_and(|own| cursor.is_after(&own.cursor))

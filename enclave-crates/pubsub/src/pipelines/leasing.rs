@@ -152,7 +152,8 @@ impl Router {
         }
 
         let from = Some(position.cursor);
-        let listener = self.open(&grant, (&inbox, Lifetime::Call), Consumer::Own, from, out)?;
+        let listener =
+            self.open(&grant, (&inbox, Lifetime::Call), (Consumer::Own, None), from, out)?;
         let slot = self.listeners.get(listener).ok_or_else(unreadable)?.slot;
         self.replace_filters(slot, filters, Some(Clock::default()), out)
             .inspect_err(|_| self.detach(listener, out))?;

@@ -91,7 +91,11 @@ impl Net {
 
     fn sink(&mut self) -> Client<Router> {
         let mut sink = self.router.connect(Some(self.site.grant("sink", "subscriber")));
-        sink.send(&router::Request::Listen { inbox: "all".into(), opening: Opening::First });
+        sink.send(&router::Request::Listen {
+            inbox: "all".into(),
+            opening: Opening::First,
+            client: 0,
+        });
         sink
     }
 
