@@ -32,12 +32,13 @@ const SCENARIOS: [(&str, Scenario); 10] = [
 
 /// Seeds that have found a fault in the product.
 const FOUND: &[u64] = &[
-    44,   // Two routers took different keys when a change was applied again.
-    1168, // The same, when a rotation was tried again without one router.
-    1204, // A router that had missed a change's key passed over the others' messages.
-    1434, // As 1168.
-    1834, // `config apply` succeeded though a router had lost the change's key.
-    5415, // A subscriber's own late request put it out of its inbox, as if it were another client.
+    44,    // Two routers took different keys when a change was applied again.
+    1168,  // The same, when a rotation was tried again without one router.
+    1204,  // A router that had missed a change's key passed over the others' messages.
+    1434,  // As 1168.
+    1834,  // `config apply` succeeded though a router had lost the change's key.
+    5415,  // A subscriber's own late request put it out of its inbox, as if it were another client.
+    10054, // An idle router's timers stood still while its host's clock was behind the witness's.
 ];
 
 fn scenario_of(seed: u64) -> (&'static str, Scenario) {

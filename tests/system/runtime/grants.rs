@@ -121,6 +121,19 @@ fn a_host_that_stops_its_clock_cannot_keep_a_grant_past_the_witnesss_time() {
 }
 
 #[test]
+fn an_idle_service_s_time_goes_on_while_its_host_s_clock_is_behind_the_witness_s() {
+    let site = site().with_witness();
+    let ((mut host, _), witness) = (serve(&site, Disk::default()), site.witness.clone().unwrap());
+    let mut bob = host.connect(for_a_minute(&site));
+    witness.advance(30_000);
+    bob.put(&mut host, "k", "v");
+    witness.advance(31_000);
+    host.advance(3_000);
+    bob.exchange(&mut host);
+    assert!(bob.is_closed());
+}
+
+#[test]
 fn a_revocation_drops_queued_output_lasts_and_spares_a_later_grant() {
     let site = site();
     let (mut host, mut unannounced) = serve(&site, Disk::default());

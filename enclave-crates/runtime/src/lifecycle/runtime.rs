@@ -103,6 +103,7 @@ impl<S: Service> Runtime<S> {
             if let Phase::Serving(serving) = phase {
                 serving.measure(network);
                 serving.keep_up(network);
+                serving.keep_time(network);
             }
             network.sweep();
         }

@@ -377,6 +377,14 @@ impl<S: Service> Serving<S> {
         Ok(())
     }
 
+    /// Called once a second. While the host's clock is behind the witness's, only a new statement moves
+    /// the enclave's time on, and without one no timer of an idle service would fire.
+    pub fn keep_time(&mut self, network: &Network) {
+        if self.ready && network.now_ms() < self.journal.signed_ms() {
+            self.journal.ask_time();
+        }
+    }
+
     /// Takes the figures for `/metrics`.
     pub fn measure(&mut self, network: &Network) {
         if let (None, Some(state)) = (&self.metrics, &self.state) {
