@@ -42,6 +42,12 @@ impl Workspace {
 pub fn cargo(arguments: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     command.args(arguments.split(' '));
+    // `cargo run` has set these for this task. ring's build script watches them, so ring and all that
+    // uses it would be built again, now and at the next plain `cargo`.
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_own =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    names.filter(is_own).for_each(|name| _ = command.env_remove(name));
     command
 }
 
