@@ -18,7 +18,8 @@ fn a_title_may_have_40_rows() {
 
 #[test]
 fn the_rows_that_type_a_column_take_about_256_mib() {
-    let row = format!("1,{}\n", "x".repeat(1 << 20));
+    // Short words are soon seen to be no number or date, which keeps a debug build quick.
+    let row = format!("1,{}\n", "e ex".repeat(1 << 18));
     let kind = |rows| {
         let table = open(format!("a,b\n{}007,x\n", row.repeat(rows)), &Options::default());
         table.unwrap().columns()[0].kind()
