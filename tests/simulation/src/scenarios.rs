@@ -39,6 +39,7 @@ const FOUND: &[u64] = &[
     1834,  // `config apply` succeeded though a router had lost the change's key.
     5415,  // A subscriber's own late request put it out of its inbox, as if it were another client.
     10054, // An idle router's timers stood still while its host's clock was behind the witness's.
+    71105, // After a clock's jump, a router ignored what the others still sealed under the old key.
 ];
 
 fn scenario_of(seed: u64) -> (&'static str, Scenario) {

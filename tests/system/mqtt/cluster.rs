@@ -8,12 +8,15 @@ use cloister_runtime::{
     approval::Approval,
     capabilities::message_log::{Chunk, LIVE, Order, Report},
     codec::{decode, encode},
-    protocol::Control,
+    protocol::{Control, Rotated},
 };
 use serde_bytes::Bytes;
 
 use super::{BOTH, Broker, Connect, Device, Packet, Publish};
-use crate::testnet::{CREATED, Disk, Host, Machine, Received, Site};
+use crate::{
+    runtime::rotation::{fetch_with, prepare, switch},
+    testnet::{CREATED, Disk, Host, Machine, Received, Site},
+};
 
 /// Routers count from 0 here.
 struct Cluster {
@@ -254,6 +257,28 @@ fn a_delivery_of_qos_2_arrives_once_wherever_its_router_is_lost() {
             return assert!(frames > 2);
         }
     }
+}
+
+#[test]
+fn a_router_that_is_yet_to_switch_confirms_nothing_that_the_others_might_ignore() {
+    let mut cluster = Cluster::start();
+    let mut feed = cluster.connect(1, "feed");
+    let [first, second] = &mut cluster.routers;
+    let (mut owner, key) = prepare(&first.site, &mut first.host);
+    let site = &second.site;
+    fetch_with(site, &mut second.host, &mut first.host, key, |own| own.sign(&site.owner).unwrap())
+        .unwrap();
+    owner.control::<Rotated>(&mut first.host, switch(key)).unwrap();
+    // The jump brings a heartbeat under the new key, and must not end the minute for the old one.
+    first.host.set_clock(CREATED * 1000 + 120_000);
+    cluster.settle();
+    let mut alice = cluster.subscribe(0, "alice");
+    assert_eq!(cluster.publish(1, &mut feed, "a", 5), Some(5));
+    assert!(matches!(cluster.next(0, &mut alice), Some(Packet::Publish(_))));
+
+    let Broker { site, host } = &mut cluster.routers[1];
+    site.connect_owner(host).control::<Rotated>(host, switch(key)).unwrap();
+    assert!(cluster.next(1, &mut feed).is_some());
 }
 
 fn listen(client: u64) -> Request {

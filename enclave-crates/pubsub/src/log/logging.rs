@@ -177,7 +177,10 @@ impl Router {
         if log.oldest_generation() >= generation {
             return;
         }
-        let waited_ms = now_ms.abs_diff(*log.rotated_ms.get_or_insert(now_ms));
+        // A clock that jumps must not cut the others' time short.
+        let (waited_ms, then_ms) = log.rotated_ms.unwrap_or((0, now_ms));
+        let waited_ms = waited_ms.saturating_add(now_ms.abs_diff(then_ms).min(BEAT_MS.0));
+        log.rotated_ms = Some((waited_ms, now_ms));
         let mut last = Clock::default();
         if !log.is_shared() {
             last.raise(1, log.sending.last);

@@ -99,10 +99,12 @@ impl Reader {
                 self.chunks.pop_front();
                 continue;
             };
-            let envelope = Envelope::open(out.keys(), frame);
-            if envelope.is_none() && Envelope::is_under_later_key(out.keys(), frame) {
+            // It waits here even if it can open this. The others will soon ignore the key that it seals
+            // under, so it must confirm nothing more until it has switched too.
+            if Envelope::is_under_later_key(out.keys(), frame) {
                 return None;
             }
+            let envelope = Envelope::open(out.keys(), frame);
             (self.place.sequence, self.offset) = (chunk.first, chunk.frames.len() - after.len());
             *work += 64 + frame.len() / 64;
             if envelope.is_some() {

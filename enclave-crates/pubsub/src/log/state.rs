@@ -49,8 +49,8 @@ pub(crate) struct Log {
     /// See [`Step::Upgraded`] and [`Step::Rotated`].
     pub(super) upgraded_ms: Option<u64>,
     pub(super) rotations: Vec<(u32, Clock)>,
-    /// Since when it has had a key of a later generation than those.
-    pub(super) rotated_ms: Option<u64>,
+    /// For how long it has had a key of a later generation than those, and when that was last counted.
+    pub(super) rotated_ms: Option<(u64, u64)>,
     /// The newest revocations that others have mentioned, whether or not it has them.
     pub named: Clock,
     pub sharing: Sharing,
