@@ -368,11 +368,12 @@ impl Deployment {
         (section.address, section.more_addresses) = (first.clone(), more.into());
         changed.check()?;
         // The file must list a router after each of the two edits.
-        if first != REMOVED {
-            self.set_address(system, first)?;
+        if first == REMOVED {
+            self.edit(system, "more_addresses", &more)?;
+            return self.set_address(system, first);
         }
-        self.edit(system, "more_addresses", &more)?;
-        self.set_address(system, first)
+        self.set_address(system, first)?;
+        self.edit(system, "more_addresses", &more)
     }
 
     /// Has profiles issued from now on trust this enclave and its later versions.
