@@ -1,6 +1,8 @@
 //! Messages between a service and its host's code keep their order, their window and the log's gate.
 
-use cloister_boundary::{Event, MAX_MESSAGE};
+use std::cell::Cell;
+
+use cloister_boundary::{Event, MAX_MESSAGE, OUTPUT_SIZE};
 use cloister_client::{Deployment, InitOptions};
 use cloister_host::{
     Sandbox, ServerOptions, System,
@@ -76,6 +78,48 @@ fn a_message_leaves_only_when_its_round_is_over_and_the_host_has_room() {
     (0..2).for_each(|_| host.tell(&Event::Message(Bytes::new(&large))));
     host.run();
     host.assert_failed("more messages than the service has room for");
+}
+
+/// Says each message back, and counts its chances to do a slice of background work.
+struct Busy;
+
+thread_local!(static SLICES: Cell<usize> = const { Cell::new(0) });
+
+impl Service for Busy {
+    const SYSTEM: &'static str = "busy";
+    const CAPABILITIES: Capabilities<Self> =
+        Capabilities::NONE.host_messages(|_, message, out| out.host().send(message).unwrap());
+    type Request = ();
+    type Reply = ();
+    type Change = ();
+
+    fn new(_: &Settings) -> Result<Self, Refusal> {
+        Ok(Self)
+    }
+
+    fn handle(&mut self, _: &Peer, (): (), _: &mut Outbox<Self>) -> Result<Answer<()>, Refusal> {
+        Ok(Answer::Now(()))
+    }
+
+    fn poll(&mut self, _: &mut Outbox<Self>) {
+        SLICES.set(SLICES.get() + 1);
+    }
+
+    fn apply(&mut self, (): ()) {}
+
+    fn snapshot(&self) -> impl Iterator<Item = ()> {
+        std::iter::empty()
+    }
+}
+
+#[test]
+fn a_long_output_does_not_wait_for_a_slice_of_work_with_each_buffer() {
+    let mut host: Host<Busy> = Site::new::<Busy>().serve(Disk::default());
+    host.tell(&Event::Message(Bytes::new(&vec![7; MAX_MESSAGE])));
+    SLICES.set(0);
+    let calls = std::iter::from_fn(|| host.step().then_some(())).count();
+    assert!(host.told.len() == 1 && calls > MAX_MESSAGE / OUTPUT_SIZE);
+    assert!((2..calls / 2).contains(&SLICES.get()), "{} in {calls} calls", SLICES.get());
 }
 
 /// Sends many windows' worth, and stops the server with what came back.

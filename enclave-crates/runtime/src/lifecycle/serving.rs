@@ -3,7 +3,7 @@
 use alloc::{collections::BTreeSet, vec::Vec};
 use core::{marker::PhantomData, mem};
 
-use cloister_boundary::{Action, Event, Write};
+use cloister_boundary::{Action, Event, OUTPUT_SIZE, Write};
 use cloister_seal::Bytes32;
 use serde_bytes::Bytes;
 
@@ -30,6 +30,9 @@ use crate::{
     wire::protocol::Mark,
 };
 
+/// For how many calls in a row the service is left idle while the host collects a long output.
+const DRAINING_CALLS: u8 = 7;
+
 pub(crate) struct Serving<S> {
     pub(super) journal: Journal,
     /// `None` while a snapshot reads it in place of a copy, or a replica reads the log again.
@@ -50,6 +53,8 @@ pub(crate) struct Serving<S> {
     pub(super) host: HostChannel,
     /// The round whose end makes the input that arrived before it readable.
     pub(super) covering: Option<u64>,
+    /// How many calls have only handed over output since the service last worked.
+    draining: u8,
     /// The second at which grants were last checked for expiry.
     checked_at: u64,
     /// Metrics wait for a round like any other output, so that a stale copy reveals nothing.
@@ -141,6 +146,7 @@ impl<S: Service> Serving<S> {
                 HostChannel::default()
             },
             covering: None,
+            draining: 0,
             checked_at: 0,
             metrics: None,
             ready: false,
@@ -258,7 +264,12 @@ impl<S: Service> Serving<S> {
         let rounds_begun = self.journal.rounds_begun;
         self.admit_arrivals(network);
         self.compact(network)?;
+        // Each call hands over one buffer. If each also did background work, an answer behind a long
+        // output would wait for all that work. The limit keeps steady output from stopping the service.
+        let is_draining = network.actions.waiting() > OUTPUT_SIZE && self.draining < DRAINING_CALLS;
+        self.draining = if is_draining { self.draining + 1 } else { 0 };
         if self.is_accepting()
+            && !is_draining
             && let Some(state) = &mut self.state
         {
             self.wake_at = None;
@@ -298,7 +309,7 @@ impl<S: Service> Serving<S> {
         let has_work = network.has_requests() && has_room
             || self.host.has_messages()
                 && self.state.as_ref().is_none_or(|state| !state.is_exposed);
-        Ok(more_to_send || can_compact || self.is_accepting() && has_work)
+        Ok(is_draining || more_to_send || can_compact || self.is_accepting() && has_work)
     }
 
     fn poll(&mut self, network: &mut Network) {
