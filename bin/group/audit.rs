@@ -57,10 +57,13 @@ pub struct WatchArgs {
 pub async fn ls(client: Client) -> anyhow::Result<()> {
     let groups = Auditor::new(&client.load()?)?.groups().await?;
     let mut rows = vec![["GROUP", "VERSION", "MEMBERS", "LAPSED", "HISTORY"].map(String::from)];
-    for GroupListing { name, version, members, lapsed, history, .. } in groups {
+    for GroupListing { name, version, members, lapsed, history, partition_size, adapts, .. } in
+        groups
+    {
         if client.format.json {
             output::line(json!({
                 "group": name, "version": version, "members": members, "lapsed": lapsed, "history": history,
+                "partition_size": partition_size, "adapts": adapts,
             }))?;
         } else {
             let [version, members, lapsed] =

@@ -35,9 +35,18 @@ pub struct CreateArgs {
     /// Keep newcomers from all that was written before they joined; adding then makes a new key
     #[arg(long)]
     no_history: bool,
-    /// The most members in a partition, up to 4096
-    #[arg(long, value_name = "N", default_value_t = GroupOptions::default().partition_size)]
+    /// The most members in a partition, up to 4096; `auto` follows the group's size and use
+    #[arg(long, value_name = "N", default_value = "auto", value_parser = super::partition_size)]
     partition_size: u32,
+}
+
+#[derive(clap::Args)]
+pub struct RekeyArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Change the most members in a partition, to a number up to 4096 or to `auto`
+    #[arg(long, value_name = "N", value_parser = super::partition_size)]
+    partition_size: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -99,8 +108,12 @@ pub async fn remove(args: Args) -> anyhow::Result<()> {
     printed
 }
 
-pub async fn rekey(target: Target) -> anyhow::Result<()> {
-    target.report("rekeyed", &target.admin()?.rekey(&target.group).await?)
+pub async fn rekey(RekeyArgs { target, partition_size }: RekeyArgs) -> anyhow::Result<()> {
+    let outcome = match partition_size {
+        Some(size) => target.admin()?.resize(&target.group, size).await?,
+        None => target.admin()?.rekey(&target.group).await?,
+    };
+    target.report("rekeyed", &outcome)
 }
 
 pub async fn sync(SyncArgs { target, list }: SyncArgs) -> anyhow::Result<()> {

@@ -24,7 +24,7 @@ pub enum Command {
     /// As an administrator: make a group equal to a list, such as an export from HR
     Sync(manage::SyncArgs),
     /// As an administrator: make a new key, and renew every partition
-    Rekey(Target),
+    Rekey(manage::RekeyArgs),
     /// As an administrator: delete a group with its keys, so that nobody can open its files
     Delete(manage::DeleteArgs),
     /// List the groups that you manage or are in
@@ -54,7 +54,7 @@ pub async fn run(command: Command, dir: &Path) -> anyhow::Result<()> {
         Command::Create(args) => manage::create(args).await,
         Command::Add(args) => manage::add(args).await,
         Command::Remove(args) => manage::remove(args).await,
-        Command::Rekey(target) => manage::rekey(target).await,
+        Command::Rekey(args) => manage::rekey(args).await,
         Command::Sync(args) => manage::sync(args).await,
         Command::Delete(args) => manage::delete(args).await,
         Command::Ls(client) => audit::ls(client).await,
@@ -91,6 +91,15 @@ pub struct Target {
     group: String,
     #[command(flatten)]
     client: Client,
+}
+
+/// Reads the value of `--partition-size`.
+fn partition_size(text: &str) -> Result<u32, &'static str> {
+    match text.parse() {
+        Ok(size @ 1..) => Ok(size),
+        _ if text.eq_ignore_ascii_case("auto") => Ok(cloister_group::ADAPTIVE),
+        _ => Err("write a number of at least 1, or `auto`"),
+    }
 }
 
 #[derive(clap::Args)]

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     no_history: bool,
     /// As for `create`
-    #[arg(long, value_name = "N", default_value_t = GroupOptions::default().partition_size)]
+    #[arg(long, value_name = "N", default_value = "auto", value_parser = super::partition_size)]
     partition_size: u32,
     #[command(flatten)]
     client: Client,

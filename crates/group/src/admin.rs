@@ -4,10 +4,9 @@ use std::{borrow::Cow, fmt, hint::black_box};
 
 use cloister_attest::{Grant, normalise_name};
 use cloister_group_enclave::{
-    limits::DEFAULT_PARTITION_SIZE,
     metadata::group_name,
     names::{LEAVING, Member, Names, Writer},
-    protocol::{self, Reply, Request, Verb},
+    protocol::{self, ADAPTIVE, Reply, Request, Verb},
 };
 
 use cloister_seal::Bytes32;
@@ -29,12 +28,12 @@ pub struct Admin {
     session: Session,
 }
 
-/// What is fixed when a group is created.
+/// How a group is created.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GroupOptions {
-    /// The most members in a partition, up to 4,096; 1,000 by default. Larger partitions make
-    /// removals and the head smaller, and a member's first decryption slower.
+    /// The most members in a partition, up to 4,096. With [`ADAPTIVE`], the default, the service
+    /// chooses. Larger partitions make the head smaller, and a member's first decryption slower.
     pub partition_size: u32,
     /// Whether newcomers can open what was written before they joined, as by default.
     pub history: bool,
@@ -42,7 +41,7 @@ pub struct GroupOptions {
 
 impl Default for GroupOptions {
     fn default() -> Self {
-        Self { partition_size: DEFAULT_PARTITION_SIZE, history: true }
+        Self { partition_size: ADAPTIVE, history: true }
     }
 }
 
@@ -62,7 +61,7 @@ pub struct Outcome {
     pub skipped: u64,
     /// The first 20 of those.
     pub skipped_names: Vec<String>,
-    /// Whether all members were packed into fewer partitions.
+    /// Whether all members were packed afresh, into fewer partitions or ones of another size.
     pub repartitioned: bool,
 }
 
@@ -114,6 +113,12 @@ impl Admin {
     /// Makes a new key, and packs the members into new partitions.
     pub async fn rekey(&mut self, group: &str) -> Result<Outcome, Error> {
         self.change(group, Verb::Rekey, Vec::new()).await
+    }
+
+    /// Like [`rekey`](Self::rekey), and sets the group's
+    /// [`partition_size`](GroupOptions::partition_size) from now on.
+    pub async fn resize(&mut self, group: &str, partition_size: u32) -> Result<Outcome, Error> {
+        self.change(group, Verb::Resize { partition_size }, Vec::new()).await
     }
 
     /// Makes the group equal to `names` in one version, or in none if it is already. Lapsed members

@@ -99,6 +99,10 @@ pub struct GroupListing {
     pub lapsed: u64,
     /// Whether newcomers can open what was written before they joined.
     pub history: bool,
+    /// The most members in one of its partitions.
+    pub partition_size: u32,
+    /// Whether the service chooses that size, and changes it as the group is used.
+    pub adapts: bool,
 }
 
 impl Auditor {
@@ -124,6 +128,8 @@ impl Auditor {
                 members: own.members.into(),
                 lapsed: own.lapsed.into(),
                 history: own.has_history,
+                partition_size: own.partition_size,
+                adapts: own.adapts,
             }));
             next = last;
         }

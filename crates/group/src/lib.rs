@@ -42,7 +42,7 @@ pub mod trace;
 pub use admin::{Admin, GroupOptions, Outcome, Synced};
 pub use auditor::{Action, Auditor, GroupListing, LogEntry};
 pub use cloister_client::{Difference, Profile, Refusal, RefusalKind, SyncOptions, SyncRefusal};
-pub use cloister_group_enclave::protocol::{ADMIN, MEMBER};
+pub use cloister_group_enclave::protocol::{ADAPTIVE, ADMIN, MEMBER};
 pub use error::Error;
 pub use file::GroupKey;
 pub use hosting::{sandbox, serve, system};

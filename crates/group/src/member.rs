@@ -9,7 +9,7 @@ use std::{
 };
 
 use cloister_group_enclave::{
-    metadata::{KeyId, Page, Partition, Place, group_name, open_earlier, unwrap},
+    metadata::{self, KeyId, Page, Partition, Place, group_name, open_earlier, unwrap},
     names::{is_lapsed, ordinal},
     protocol::{MEMBER, Reply, Request},
 };
@@ -331,22 +331,26 @@ impl Member {
         Ok(None)
     }
 
-    /// Validating its points takes longer than a decryption, so that is done once.
+    /// Validating its points takes longer than a decryption, so that is done once. A key that was
+    /// kept for larger partitions begins with this one, and serves as well.
     async fn public_key(&mut self, head: &SignedHead) -> Result<Arc<PublicKey>, Error> {
         let (group, hash) = (Folder::of(&head.summary), head.summary.public_key);
         if let Some((_, public)) = self.public.as_ref().filter(|(held, _)| *held == hash) {
             return Ok(public.clone());
         }
-        let stored = self.metadata.keyring.public_keys.iter().find(|(own, _)| *own == hash);
-        let public = match stored.and_then(|(_, bytes)| PublicKey::from_validated(bytes).ok()) {
+        let length = PublicKey::encoded_len(head.summary.partition_size as usize);
+        let kept = self.metadata.keyring.public_keys.iter().find_map(|(_, bytes)| {
+            let kept = PublicKey::from_validated(bytes).ok()?;
+            (metadata::hash(kept.to_bytes().get(..length)?) == hash).then_some(kept)
+        });
+        let public = match kept {
             Some(public) => public,
             None => {
-                let place = Place::of_public_key(self.metadata.generation_of(head.signer), hash);
+                let place = Place::PublicKey(hash);
                 let bytes = match self.metadata.hashed(group, place, hash).await {
-                    // A profile that has lost what it had seen may not know that its key is a later one.
-                    Err(error) if place == Place::PublicKey => self
+                    Err(error) => self
                         .metadata
-                        .hashed(group, Place::LaterPublicKey(hash), hash)
+                        .hashed(group, Place::FirstPublicKey, hash)
                         .await
                         .or(Err(error)),
                     outcome => outcome,

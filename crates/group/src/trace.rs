@@ -45,7 +45,7 @@ pub struct Replayed {
     pub removed: u64,
     /// Additions of names that were members already, and removals of names that were not.
     pub skipped: u64,
-    /// How often the group was packed into fewer partitions.
+    /// How often the group was packed afresh.
     pub repartitions: u64,
     /// The most members at any time.
     pub peak: u64,

@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 use crate::{
     metadata::{self, Head, KeyId, Page, Place, SLOT, Signed, Signer, Summary, Wrap},
     names::{Member, Names},
+    sizing::Usage,
 };
 
 /// What a group, a partition and an object count for beyond their names or bytes. The first two
@@ -30,6 +31,10 @@ pub(crate) struct Group {
     /// The bytes of the longest name that it has ever held.
     pub longest: u8,
     pub partitions: Vec<Rc<Partition>>,
+    /// `None` if an administrator has fixed the size of its partitions.
+    pub usage: Option<Usage>,
+    /// Members' requests for its head that this replica has not yet added to the usage.
+    pub requests: Cell<u32>,
     /// Those of the present era.
     pub keys: Keys,
     /// What the store must get, and the state cannot give again. Oldest first.
@@ -103,6 +108,16 @@ impl Group {
 
     pub fn generation_of(&self, name: &[u8]) -> Option<u64> {
         self.partitions.get(self.locate(name))?.members().search(name).1
+    }
+
+    /// Counts a request for the head towards the usage, if a member made it and lacks the newest.
+    pub fn count_request(&self, name: &str, known: Option<Bytes32>) {
+        if self.usage.is_some()
+            && known != Some(self.summary.log)
+            && self.generation_of(name.as_bytes()).is_some()
+        {
+            self.requests.update(|requests| requests.saturating_add(1));
+        }
     }
 
     /// What it counts for against the limit on all groups.

@@ -11,9 +11,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    limits::DEFAULT_PARTITION_SIZE,
     names::LEAVING,
-    protocol::{Edit, Listed, Outcome, Reply, Request, Verb},
+    protocol::{ADAPTIVE, Edit, Outcome, Reply, Request, Verb},
 };
 
 #[derive(Deserialize)]
@@ -23,7 +22,30 @@ struct NewGroup {
     #[serde(default)]
     names: Vec<String>,
     history: Option<bool>,
-    partition_size: Option<u32>,
+    partition_size: Option<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rekeying {
+    partition_size: Option<Size>,
+}
+
+/// A number of members, or `"auto"`.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Size(u32);
+
+impl TryFrom<Value> for Size {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value.as_u64().and_then(|size| size.try_into().ok()) {
+            Some(size @ 1..) => Ok(Self(size)),
+            _ if value == "auto" => Ok(Self(ADAPTIVE)),
+            _ => Err("a partition size is a number of at least 1, or \"auto\""),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,7 +77,7 @@ pub(crate) fn route(request: &HttpRequest) -> Result<Request, Refusal> {
         ("GET", ["groups"]) => Request::Groups { after },
         ("POST", ["groups"]) => {
             let NewGroup { group, names, history, partition_size } = body(request)?;
-            let partition_size = partition_size.unwrap_or(DEFAULT_PARTITION_SIZE);
+            let partition_size = partition_size.map_or(ADAPTIVE, |size| size.0);
             let verb = Verb::Create { partition_size, has_history: history.unwrap_or(true) };
             edit(&group, Edit::Verb(verb), names)
         }
@@ -69,7 +91,12 @@ pub(crate) fn route(request: &HttpRequest) -> Result<Request, Refusal> {
             let WholeList { names, force, dry_run } = body(request)?;
             edit(group, Edit::Sync { force, dry_run }, names)
         }
-        ("POST", ["groups", group, "rekey"]) => edit(group, Edit::Verb(Verb::Rekey), Vec::new()),
+        ("POST", ["groups", group, "rekey"]) => {
+            let has_body = !request.text()?.is_empty();
+            let size = if has_body { body::<Rekeying>(request)?.partition_size } else { None };
+            let verb = size.map_or(Verb::Rekey, |size| Verb::Resize { partition_size: size.0 });
+            edit(group, Edit::Verb(verb), Vec::new())
+        }
         _ => {
             return Err(Refusal::not_found(
                 "the routes are GET and POST /groups, DELETE /groups/G, GET /groups/G/members, and \
@@ -99,13 +126,13 @@ pub(crate) fn render(reply: &Reply) -> String {
             value
         }
         Reply::Groups { groups, last } => {
-            let groups =
-                groups.iter().map(|Listed { group, version, members, lapsed, has_history }| {
-                    json!({
-                        "group": group, "version": version, "members": members, "lapsed": lapsed,
-                        "history": has_history,
-                    })
-                });
+            let groups = groups.iter().map(|own| {
+                json!({
+                    "group": own.group, "version": own.version, "members": own.members,
+                    "lapsed": own.lapsed, "history": own.has_history,
+                    "partition_size": own.partition_size, "adapts": own.adapts,
+                })
+            });
             json!({ "groups": groups.collect::<Value>(), "next": last })
         }
         Reply::Page { version, members, last } => {

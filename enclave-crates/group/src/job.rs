@@ -14,14 +14,15 @@ use crate::{
     metadata::{self, Action, Author, Entry, KeyId, PAGE, Place, Signed, Signer, Summary},
     names::Names,
     plan::Plan,
-    protocol::{Outcome, Verb},
+    protocol::{ADAPTIVE, Outcome, Verb},
+    sizing::{FIRST_SIZE, Layout, Usage},
     state::{Change, Commit, State},
 };
 
 /// Work is counted in rough microseconds.
 const POWER_WORK: usize = 200;
 const PARTITION_WORK: usize = 1000;
-const POWERS_A_STEP: usize = 32;
+const POWERS_A_STEP: usize = 16;
 
 /// Only one runs at a time, so its group does not change under it and no change is lost.
 pub(crate) struct Job {
@@ -33,6 +34,8 @@ pub(crate) struct Job {
     author: Option<Author>,
     /// The empty group that a creation starts from.
     blank: Option<Group>,
+    /// The partition size that the administrator sets with this change.
+    asked_size: Option<u32>,
     merge: Merge,
     plan: Option<Plan>,
     /// The hashes of the log's parts so far.
@@ -56,9 +59,9 @@ pub(crate) struct Step {
 
 impl Job {
     pub fn new(group: String, action: Action, author: Option<Author>, names: Vec<Names>) -> Self {
-        let (merge, (is_edit, difference, blank, plan, parts)) =
+        let (merge, (is_edit, difference, blank, asked_size, plan, parts)) =
             (Merge::new(names), Default::default());
-        Self { group, is_edit, difference, action, author, blank, merge, plan, parts }
+        Self { group, is_edit, difference, action, author, blank, asked_size, merge, plan, parts }
     }
 
     /// What an administrator asked for, if the state allows it.
@@ -73,31 +76,36 @@ impl Job {
             let names = state.respell(names, action, state.groups.get(&group));
             Self::new(group.clone(), action, Some(author), names)
         };
+        let checked = |size: u32| {
+            check(size as usize, limits::PARTITION_SIZE, "members in a partition")
+                .map(|()| Some(size))
+        };
         match verb {
             Verb::Create { .. } if state.groups.contains_key(&group) => {
                 Err(Refusal::conflict(format!("the group `{group}` exists already")))
             }
-            Verb::Create { partition_size: 0, .. } => {
-                Err(Refusal::invalid("a partition must hold at least 1 member"))
-            }
             Verb::Create { partition_size, has_history } => {
-                check(partition_size as usize, limits::PARTITION_SIZE, "members in a partition")?;
+                let asked_size = checked(partition_size)?;
                 check(state.groups.len() + state.deleted.len() + 1, limits::GROUPS, "groups")?;
                 let summary = Summary {
                     group: group.clone(),
-                    partition_size,
+                    partition_size: FIRST_SIZE,
                     has_history,
                     key: KeyId::before(state.incarnation),
                     ..Summary::default()
                 };
                 Ok(Self {
                     blank: Some(Group { summary, ..Group::default() }),
+                    asked_size,
                     ..job(Action::Create)
                 })
             }
             Verb::Add => Ok(job(Action::Add)),
             Verb::Remove => Ok(job(Action::Remove)),
             Verb::Rekey => Ok(job(Action::Rekey)),
+            Verb::Resize { partition_size } => {
+                Ok(Self { asked_size: checked(partition_size)?, ..job(Action::Rekey) })
+            }
             Verb::Sync { log }
                 if state.groups.get(&group).is_some_and(|own| own.summary.log != log) =>
             {
@@ -131,7 +139,8 @@ impl Job {
         let version = group.summary.version + 1;
         if !self.merge.is_done() {
             let read = self.merge.step(self.action, group, state, tools.master);
-            self.check_growth(group, state, group.partitions.len())?;
+            // The partitions are checked once they are planned.
+            self.check_growth(group, state, 0)?;
             let parts = mem::take(&mut self.merge.log.full).into_iter().map(|names| {
                 let bytes = encode(&names);
                 let hash = metadata::hash(&bytes);
@@ -148,12 +157,14 @@ impl Job {
         }
         let Some(plan) = &mut self.plan else {
             let runs = mem::take(&mut self.merge.runs);
-            let plan = Plan::new(self.action, group, runs, self.members(group));
+            let plan = Plan::new(self.action, group, runs, self.members(group), |present| {
+                self.size(group, state, present)
+            });
             self.check_growth(group, state, plan.partitions)?;
             self.plan = Some(plan);
             return Ok(Step::default());
         };
-        if let Some(step) = lengthen_public_key(state, &group.summary, tools.master) {
+        if let Some(step) = lengthen_public_key(state, plan.size, tools.master) {
             return Ok(step);
         }
         match plan.next(group, version, tools.master)? {
@@ -171,6 +182,35 @@ impl Job {
         (group.summary.members as usize + self.merge.came).saturating_sub(self.merge.went)
     }
 
+    /// The group's usage with this change, unless its partition size is to be fixed.
+    fn usage(&self, group: &Group) -> Option<Usage> {
+        let before = match self.asked_size {
+            Some(ADAPTIVE) => group.usage.unwrap_or_default(),
+            Some(_) => return None,
+            None => group.usage?,
+        };
+        Some(before.after_change(group.requests.get()))
+    }
+
+    /// The size of the new version's partitions.
+    fn size(&self, group: &Group, state: &State, present: Layout) -> usize {
+        let Some(usage) = self.usage(group) else {
+            return self.asked_size.map_or(present.size, |size| size as usize);
+        };
+        // All writers wait for the changes that the service makes by itself, so those move no group.
+        if self.author.is_none() || self.action == Action::Rebind {
+            return present.size;
+        }
+        let spare = scaled(limits::ADAPTING_BYTES).saturating_sub(state.group_bytes);
+        let affordable = present.partitions + spare / PARTITION_COST;
+        let most = affordable.min(self.most_partitions(group) / 2);
+        usage.best_size(self.members(group), present, most)
+    }
+
+    fn most_partitions(&self, group: &Group) -> usize {
+        limits::partitions(group.longest.max(self.merge.longest).into())
+    }
+
     fn check_growth(&self, group: &Group, state: &State, partitions: usize) -> Result<(), Refusal> {
         if self.merge.came == 0
             && !matches!(self.action, Action::Create | Action::Add | Action::Rekey)
@@ -180,8 +220,8 @@ impl Job {
         check(self.members(group), limits::MEMBERS, "members in a group")?;
         check(
             partitions,
-            limits::partitions(group.longest.max(self.merge.longest).into()),
-            "partitions in a group with names this long; use larger ones, or `rekey` to pack them",
+            self.most_partitions(group),
+            "partitions in a group with names this long; `rekey --partition-size auto` makes them larger",
         )?;
         let growth = self.merge.growth()
             + KEY_COST * (self.merge.changed + 1)
@@ -196,7 +236,8 @@ impl Job {
 
     /// Draws the new key if there is to be one, writes the log entry, and makes the draft count.
     fn commit(&mut self, group: &Group, state: &State, tools: &Tools<'_>) -> Result<Step, Refusal> {
-        let Plan { splices, partitions, repartitions, .. } = self.plan.take().unwrap_or_default();
+        let Plan { splices, partitions, repartitions, size, .. } =
+            self.plan.take().unwrap_or_default();
         let (mut summary, mut changes) = (group.summary.clone(), Vec::new());
         summary.version += 1;
         summary.members = self.members(group) as u32;
@@ -236,22 +277,24 @@ impl Job {
         let entry = entry.sign(tools.signer);
         summary.log = metadata::hash(&entry);
         changes.push(object(Place::Entry(summary.version), entry));
-        if matches!(self.action, Action::Create | Action::Rotate) {
-            let bytes = public_key(state, state.root, &summary).ok_or_else(failure)?;
+        if matches!(self.action, Action::Create | Action::Rotate)
+            || size != summary.partition_size as usize
+        {
+            let bytes = public_key(state, state.root, size).ok_or_else(failure)?;
             let hash = metadata::hash(bytes);
-            if self.action == Action::Rotate {
-                changes.push(object(Place::LaterPublicKey(hash), bytes.into()));
+            if self.action != Action::Create {
+                changes.push(object(Place::PublicKey(hash), bytes.into()));
                 // The heads of ended eras need the old one, which the store may not have yet.
                 if !summary.has_history && group.published == 0 {
-                    let old = public_key(state, group.root, &summary).ok_or_else(failure)?;
-                    changes.push(object(
-                        Place::of_public_key(group.root, summary.public_key),
-                        old.into(),
-                    ));
+                    let old = public_key(state, group.root, summary.partition_size as usize);
+                    let place = Place::PublicKey(summary.public_key);
+                    changes.push(object(place, old.ok_or_else(failure)?.into()));
                 }
             }
-            summary.public_key = hash;
+            (summary.public_key, summary.partition_size) = (hash, size as u32);
         }
+        changes.extend(self.usage(group).map(Change::Usage));
+        group.requests.set(0);
         let outcome = Outcome { repartitioned: repartitions, ..self.outcome(&summary, partitions) };
         let (longest, published) = (group.longest.max(self.merge.longest), group.published);
         changes.push(Change::Commit(Commit { summary, longest, splices, published }));
@@ -268,19 +311,19 @@ impl Job {
     }
 }
 
-/// The encoded public key of generation `root` for a group's partitions, once it is long enough.
-pub(crate) fn public_key<'a>(state: &'a State, root: u32, summary: &Summary) -> Option<&'a [u8]> {
-    state.public_keys.get(&root)?.get(..PublicKey::encoded_len(summary.partition_size as usize))
+/// The encoded public key of generation `root` for partitions of this size, once it is long enough.
+pub(crate) fn public_key(state: &State, root: u32, size: usize) -> Option<&[u8]> {
+    state.public_keys.get(&root)?.get(..PublicKey::encoded_len(size))
 }
 
-fn lengthen_public_key(state: &State, summary: &Summary, master: &MasterKey) -> Option<Step> {
-    public_key(state, state.root, summary).is_none().then(|| {
+fn lengthen_public_key(state: &State, size: usize, master: &MasterKey) -> Option<Step> {
+    public_key(state, state.root, size).is_none().then(|| {
         let [least, next] = [0, 1].map(PublicKey::encoded_len);
         let bytes = match state.public_keys.get(&state.root).map_or(0, Vec::len).checked_sub(least)
         {
             Some(powers) => {
                 let from = powers / (next - least);
-                let to = (from + POWERS_A_STEP).min(summary.partition_size as usize);
+                let to = (from + POWERS_A_STEP).min(size);
                 master.public_key_extension(from, to)
             }
             None => master.public_key(0).to_bytes(),

@@ -26,6 +26,7 @@ pub mod protocol;
 mod publishing;
 mod queue;
 mod service;
+mod sizing;
 mod spellings;
 mod state;
 #[cfg(test)]

@@ -14,12 +14,12 @@ pub const GROUPS: usize = 10_000;
 pub const MEMBERS: usize = 4_000_000;
 /// Members of one partition.
 pub const PARTITION_SIZE: usize = 4096;
-/// The same, unless the group's maker chooses.
-pub const DEFAULT_PARTITION_SIZE: u32 = 1000;
 /// The part of a head that grows with the partitions. With the rest, it fits one message.
 pub const HEAD_BYTES: usize = 1_000_000;
 /// The memory of all groups, with a key set aside for each member's removal.
 pub const GROUP_BYTES: usize = 384 << 20;
+/// No group moves to more partitions if all groups would then take more than this.
+pub const ADAPTING_BYTES: usize = GROUP_BYTES / 4;
 /// Names that are bound to a grant's key.
 pub const ENROLLED: usize = 2_000_000;
 /// Names past their first generation. At this many, no further name may be rebound.

@@ -28,6 +28,8 @@ impl State {
             members: group.summary.members,
             lapsed: group.partitions.iter().map(|partition| partition.lapsed).sum(),
             has_history: group.summary.has_history,
+            partition_size: group.summary.partition_size,
+            adapts: group.usage.is_some(),
         });
         Reply::Groups { groups: groups.collect(), last }
     }

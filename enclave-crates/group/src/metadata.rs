@@ -53,7 +53,8 @@ pub fn group_name(name: &str) -> Result<String, Refusal> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     Head,
-    PublicKey,
+    /// Where format 1 has a group's only public key. It is read, and no longer written.
+    FirstPublicKey,
     Partition(Bytes32),
     /// The log entry that made this version.
     Entry(u64),
@@ -63,19 +64,14 @@ pub enum Place {
     Page(u64),
     /// The last head of the era that began with this key.
     Era(u64),
-    /// The public key with this hash, of a master key that a rotation has made.
-    LaterPublicKey(Bytes32),
+    /// The public key with this hash. There is one for each master key and partition size.
+    PublicKey(Bytes32),
 }
 
 impl Place {
     /// The group's folder in the store.
     pub fn folder(group: &str) -> String {
         format!("groups/{group}")
-    }
-
-    /// Where a group's public key is, if its master key is of this generation of the root key.
-    pub fn of_public_key(root: u32, hash: Bytes32) -> Self {
-        if root == 0 { Self::PublicKey } else { Self::LaterPublicKey(hash) }
     }
 
     /// The object's path in the store, for a group's first [incarnation](KeyId::incarnation).
@@ -92,8 +88,8 @@ impl Place {
         }
         match self {
             Self::Head => format!("{folder}/head"),
-            Self::PublicKey => format!("{folder}/public-key"),
-            Self::LaterPublicKey(hash) => format!("{folder}/public-keys/{hash}"),
+            Self::FirstPublicKey => format!("{folder}/public-key"),
+            Self::PublicKey(hash) => format!("{folder}/public-keys/{hash}"),
             Self::Partition(hash) => format!("{folder}/partitions/{hash}"),
             Self::Entry(version) => format!("{folder}/log/{version}"),
             Self::Names(hash) => format!("{folder}/names/{hash}"),

@@ -11,6 +11,7 @@ use crate::{
     group::{Group, Partition, failure},
     metadata::{self, Action},
     names::{Names, Packer, Reader, shared},
+    sizing::Layout,
     state::Splice,
 };
 
@@ -36,7 +37,7 @@ impl Run {
 
     /// Into how many partitions it is cut. That is never more than it had, if those can hold it.
     fn pieces(&self, size: usize) -> usize {
-        let (had, packed) = (self.replaces.len(), with_headroom(self.count, size));
+        let (had, packed) = (self.replaces.len(), Layout::packed(self.count, size).partitions);
         if self.count <= had * size { packed.min(had) } else { packed }
     }
 
@@ -53,7 +54,8 @@ pub(crate) struct Plan {
     /// How many partitions the group will have.
     pub partitions: usize,
     pub repartitions: bool,
-    size: usize,
+    /// The most members in a partition, from this version on.
+    pub size: usize,
     runs: VecDeque<Run>,
     /// The run being cut: its members, how many of them and of its pieces are left, and the name before the next.
     members: Reader,
@@ -63,23 +65,34 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// For a group that will have `members`.
-    pub fn new(action: Action, group: &Group, edited: Vec<Run>, members: usize) -> Self {
-        let size = (group.summary.partition_size as usize).max(1);
-        let mut runs = joined(edited);
-        let after = |runs: &[Run]| {
+    /// For a group that will have `members`. `resize` is told what the change comes to at the
+    /// present size, and gives the size to use.
+    pub fn new(
+        action: Action,
+        group: &Group,
+        edited: Vec<Run>,
+        members: usize,
+        resize: impl FnOnce(Layout) -> usize,
+    ) -> Self {
+        let made = |runs: &[Run], size| runs.iter().map(|run| run.pieces(size)).sum::<usize>();
+        let after = |runs: &[Run], size| {
             let old = runs.iter().map(|run| run.replaces.len()).sum::<usize>();
-            group.partitions.len() - old + runs.iter().map(|run| run.pieces(size)).sum::<usize>()
+            group.partitions.len() - old + made(runs, size)
         };
-        let (present, least) = (after(&runs), with_headroom(members, size));
-        let repartitions = match action {
-            Action::Remove | Action::Revoke | Action::Sync => {
-                least < present && 3 * least <= 2 * present
-            }
-            Action::Rekey | Action::Rotate => least < present,
-            _ => false,
-        };
-        if repartitions || matches!(action, Action::Rekey | Action::Rotate) {
+        let (mut runs, size) = (joined(edited), (group.summary.partition_size as usize).max(1));
+        let edited = Layout { size, partitions: after(&runs, size), made: made(&runs, size) };
+        let packed = Layout::packed(members, size);
+        let renews_all = matches!(action, Action::Rekey | Action::Rotate);
+        let is_sparse = packed.partitions < edited.partitions
+            && match action {
+                Action::Remove | Action::Revoke | Action::Sync => {
+                    3 * packed.partitions <= 2 * edited.partitions
+                }
+                _ => renews_all,
+            };
+        let size = resize(if is_sparse || renews_all { packed } else { edited });
+        let repartitions = is_sparse || size != edited.size && action != Action::Create;
+        if repartitions || renews_all {
             let mut all = Run::untouched(group, 0..0);
             for run in runs {
                 let between = Run::untouched(group, all.replaces.end..run.replaces.start);
@@ -95,7 +108,7 @@ impl Plan {
             removed: run.replaces.len() as u32,
             added: run.pieces(size) as u32,
         });
-        let (splices, partitions) = (splices.collect(), after(&runs));
+        let (splices, partitions) = (splices.collect(), after(&runs, size));
         runs.retain(|run| run.count > 0);
         Self { splices, partitions, repartitions, size, runs: runs.into(), ..Self::default() }
     }
@@ -150,13 +163,6 @@ impl Plan {
             lapsed: 0,
         }))
     }
-}
-
-/// The partitions for these members when they are packed afresh. A large group gets one more for
-/// every 32, or else each of its first additions would split one.
-fn with_headroom(members: usize, size: usize) -> usize {
-    let least = members.div_ceil(size);
-    if size < 32 { least } else { least + least / 32 }
 }
 
 /// Neighbours that both get a new key anyway may as well be packed together.

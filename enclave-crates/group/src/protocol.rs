@@ -18,6 +18,8 @@ use crate::{
 pub const ADMIN: &str = "admin";
 /// The role that gets an identity's key.
 pub const MEMBER: &str = "member";
+/// In place of a partition size, it lets the service choose one, and change it as the group is used.
+pub const ADAPTIVE: u32 = 0;
 /// What the answer to [`Request::Head`] is signed for.
 pub const NEWEST: &str = "cloister group newest head 1";
 
@@ -75,6 +77,10 @@ pub enum Verb {
     Sync {
         log: Bytes32,
     },
+    /// Like `Rekey`, with this size from now on.
+    Resize {
+        partition_size: u32,
+    },
 }
 
 /// What the service answers.
@@ -109,6 +115,9 @@ pub struct Listed {
     pub members: u32,
     pub lapsed: u32,
     pub has_history: bool,
+    pub partition_size: u32,
+    /// The service chooses that size.
+    pub adapts: bool,
 }
 
 /// The message by which the service states that, after `nonce` was drawn, its newest head had this

@@ -337,9 +337,9 @@ impl Sending {
             return Ok(Some(object.clone()));
         }
         if !core::mem::replace(&mut self.has_public_key, true) {
-            let bytes = public_key(state, group.root, &group.summary).unwrap_or_default();
-            let place = Place::of_public_key(group.root, group.summary.public_key);
-            return Ok(Some(Object::new(0, place, bytes.into())));
+            let bytes = public_key(state, group.root, group.summary.partition_size as usize);
+            let place = Place::PublicKey(group.summary.public_key);
+            return Ok(Some(Object::new(0, place, bytes.unwrap_or_default().into())));
         }
         let KeyId { era, number: newest } = group.summary.key;
         let number = (self.page.max(era) / PAGE + 1) * PAGE;

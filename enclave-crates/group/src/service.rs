@@ -26,8 +26,9 @@ use crate::{
     state::{Change, State},
 };
 
-/// The rough microseconds of work in one call, and what a small step counts for.
-const BUDGET: usize = 20_000;
+/// The rough microseconds of work in one call, and what a small step counts for. A request that
+/// comes during a large change waits for about four calls.
+const BUDGET: usize = 5000;
 const STEP_WORK: usize = 50;
 /// A publication that frees this much is worth logging, so that a start need not hold it again.
 const LARGE_BACKLOG: usize = 256 << 10;
@@ -92,9 +93,11 @@ impl Service for KeyService {
                 })
             }
             Request::Head { group, nonce, known } => {
-                from.grant(ADMIN).or_else(|_| from.grant(MEMBER))?;
-
+                let grant = from.grant(ADMIN).or_else(|_| from.grant(MEMBER))?;
                 let (group, challenge) = (group_name(&group)?, Challenge { nonce, known });
+                if let Some(group) = self.state.groups.get(&group) {
+                    group.count_request(&grant.name, known);
+                }
                 match !self.is_sweeping() && !self.is_rotating(out) {
                     true => {
                         self.await_publication(from.call(), &group, PendingReply::Head(challenge))?

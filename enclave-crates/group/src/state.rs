@@ -25,6 +25,7 @@ use crate::{
     group::{Group, Keys, Object, Partition},
     metadata::{Author, Summary},
     names::is_lapsed,
+    sizing::Usage,
 };
 
 #[derive(Clone, Default)]
@@ -69,6 +70,7 @@ pub(crate) struct Draft {
     partitions: Vec<Rc<Partition>>,
     objects: Vec<Object>,
     keys: Keys,
+    usage: Option<Usage>,
 }
 
 /// What becomes of a name's older generations.
@@ -148,11 +150,14 @@ pub enum Change {
         incarnation: u32,
     },
     Incarnation(u32),
+    /// Adds to the draft. A version without it has a fixed partition size.
+    Usage(Usage),
 }
 
 impl Draft {
     pub fn is_empty(&self) -> bool {
-        self.partitions.is_empty() && self.objects.is_empty() && self.keys.0.is_empty()
+        let Self { partitions, objects, keys, usage } = self;
+        partitions.is_empty() && objects.is_empty() && keys.0.is_empty() && usage.is_none()
     }
 }
 
@@ -199,6 +204,7 @@ impl State {
             }
             Change::Object(object) => self.draft.objects.push(object),
             Change::Keys(keys) => self.draft.keys.extend(&keys),
+            Change::Usage(usage) => self.draft.usage = Some(usage),
             Change::Commit(commit) => self.commit(commit),
             Change::Discard => self.draft = Draft::default(),
             Change::Published { group, version } => drop(self.trim(&group, version)),
@@ -250,7 +256,7 @@ impl State {
     }
 
     fn commit(&mut self, Commit { summary, longest, splices, published }: Commit) {
-        let Draft { partitions, mut objects, keys } = mem::take(&mut self.draft);
+        let Draft { partitions, mut objects, keys, usage } = mem::take(&mut self.draft);
         self.group_bytes -= self.groups.get(&summary.group).map_or(0, Group::cost);
         let group = self.groups.get_or_insert_with(summary.group.clone(), Group::default);
         self.backlog_bytes -= group.backlog_bytes;
@@ -282,6 +288,7 @@ impl State {
         group.backlog.extend(objects);
         self.outdated.remove(&summary.group);
         (group.summary, group.longest, group.root) = (summary, longest, self.root);
+        group.usage = usage;
         self.group_bytes += group.cost();
         self.backlog_bytes += group.backlog_bytes;
     }
@@ -317,14 +324,14 @@ impl State {
         };
         let deleted = self.deleted.iter().cloned();
         let deleted = deleted.map(|(group, incarnation)| Change::Delete { group, incarnation });
-        let Draft { partitions, objects, keys } = &self.draft;
+        let Draft { partitions, objects, keys, usage } = &self.draft;
         masters
             .chain(holders)
             .chain(generations)
             .chain(sweeps)
             .chain(lapses(false).chain([Change::Settled]).chain(lapses(true)))
             .chain(deleted.chain([Change::Incarnation(self.incarnation)]))
-            .chain(pieces(partitions, objects, keys))
+            .chain(pieces(partitions, objects, keys, *usage))
     }
 }
 
@@ -335,18 +342,20 @@ fn whole(group: &Group) -> impl Iterator<Item = Change> {
         splices: [Splice { start: 0, removed: 0, added: group.partitions.len() as u32 }].into(),
         published: group.published,
     };
-    pieces(&group.partitions, &group.backlog, &group.keys).chain([Change::Commit(commit)])
+    pieces(&group.partitions, &group.backlog, &group.keys, group.usage)
+        .chain([Change::Commit(commit)])
 }
 
 fn pieces<'a>(
     partitions: &'a [Rc<Partition>],
     objects: impl IntoIterator<Item = &'a Object>,
     keys: &'a Keys,
+    usage: Option<Usage>,
 ) -> impl Iterator<Item = Change> {
     let keys = keys.0.chunks(64 << 10).map(|keys| Change::Keys(keys.to_vec().into()));
     let objects = objects.into_iter().cloned().map(Change::Object);
     let partitions = partitions.iter().map(|own| Change::Partition(Partition::clone(own)));
-    partitions.chain(objects).chain(keys)
+    partitions.chain(objects).chain(keys).chain(usage.map(Change::Usage))
 }
 
 fn set<K: Ord + Clone, V: Clone>(map: &mut CowMap<K, V>, key: K, value: Option<V>) {

@@ -14,9 +14,9 @@ use crate::{
     group::Group,
     job::{Job, Tools},
     limits,
-    metadata::{Author, group_name},
+    metadata::{Action, Author, group_name},
     names::{LIST_NAMES, Member, Names, Writer},
-    protocol::{Outcome, Verb},
+    protocol::{ADAPTIVE, Outcome, Verb},
     spellings::name_hash,
     state::State,
 };
@@ -52,7 +52,10 @@ impl Bench {
         for name in BTreeSet::from_iter(names) {
             writer.push(Member { name: name.as_bytes(), generation: 0 });
         }
-        let mut job = Job::asked(&self.state, "g".into(), verb, author("ada"), writer.finish())?;
+        self.run(Job::asked(&self.state, "g".into(), verb, author("ada"), writer.finish())?)
+    }
+
+    fn run(&mut self, mut job: Job) -> Result<Outcome, Refusal> {
         let tools = Tools { master: &self.master, signer: &|_, _| vec![0; 64], now_ms: 0 };
         loop {
             let step = job.step(&self.state, &tools)?;
@@ -170,6 +173,52 @@ fn a_large_group_has_room_to_grow_and_never_grows_by_a_removal() {
 }
 
 #[test]
+fn partitions_shrink_when_members_use_a_group_unless_their_size_is_fixed() {
+    let names = |range: core::ops::Range<usize>| range.map(|number| format!("{number:04}"));
+    let size = |bench: &mut Bench| bench.group().summary.partition_size;
+    let ask = |bench: &mut Bench, name, known| {
+        (0..100).for_each(|_| bench.group().count_request(name, known))
+    };
+    let mut bench = Bench::new();
+    bench.change(create(ADAPTIVE), []).unwrap();
+    let first = size(&mut bench);
+    assert!(bench.change(Verb::Add, names(0..3000)).unwrap().repartitioned);
+    let unread = size(&mut bench);
+    assert!(unread > first);
+
+    // Neither an outsider nor a member who has the newest head counts as a reader.
+    let newest = bench.group().summary.log;
+    ask(&mut bench, "mallory", None);
+    ask(&mut bench, "0007", Some(newest));
+    assert!(!bench.change(Verb::Remove, names(0..1)).unwrap().repartitioned);
+
+    // A revocation must be quick, so it leaves the move to the next change, even across a snapshot.
+    ask(&mut bench, "0007", None);
+    bench.run(Job::new("g".into(), Action::Revoke, None, vec![list(&["0001"])])).unwrap();
+    assert_eq!(size(&mut bench), unread);
+    let mut copy = State::default();
+    bench.state.snapshot().for_each(|change| copy.apply(change));
+    bench.state = copy;
+    let moved = bench.change(Verb::Add, names(0..1)).unwrap();
+    let read = size(&mut bench);
+    assert!(moved.repartitioned && moved.members == 2999 && read < unread);
+    assert!(bench.group().partitions.iter().all(|own| own.members().len() <= read as usize));
+    assert!(names(2..3000).all(|name| bench.group().generation_of(name.as_bytes()) == Some(0)));
+
+    bench.change(Verb::Resize { partition_size: 300 }, []).unwrap();
+    ask(&mut bench, "0007", None);
+    assert_eq!(bench.change(Verb::Rekey, []).unwrap().partitions, 10);
+
+    // With little memory to spare, an adapting group gets no more partitions than it has.
+    bench.state.group_bytes += limits::ADAPTING_BYTES;
+    bench.change(Verb::Resize { partition_size: ADAPTIVE }, []).unwrap();
+    ask(&mut bench, "0007", None);
+    assert!(bench.change(Verb::Remove, names(0..1)).unwrap().partitions <= 10);
+    bench.state.group_bytes -= limits::ADAPTING_BYTES;
+    assert!(bench.change(Verb::Add, names(0..1)).unwrap().partitions > 10);
+}
+
+#[test]
 fn each_limit_holds_at_its_edge_and_none_stops_a_removal() {
     let names = |range: core::ops::Range<usize>| range.map(|number| format!("{number:0128}"));
     assert!(group_name(&"g".repeat(64)).is_ok());
@@ -179,7 +228,6 @@ fn each_limit_holds_at_its_edge_and_none_stops_a_removal() {
     let mut bench = Bench::new();
     assert!(Job::asked(&bench.state, "g".into(), create(4096), author("ada"), vec![]).is_ok());
     bench.refuses(create(4097), [], "at most 4096 members in a partition");
-    bench.refuses(create(0), [], "at least 1");
     assert_eq!(limits::partitions(128), 4716);
     bench.refuses(create(1), names(0..4717), "at most 4716 partitions");
 

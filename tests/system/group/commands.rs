@@ -239,6 +239,11 @@ fn all_that_format_1_stored_still_opens() {
     assert_eq!(as_alice("enrol"), "enrolled alice, generation 0\n");
     user.run("group remove open carol --profile ada.profile");
     assert_eq!(as_alice("members open"), "alice\n");
+    assert!(!user.run("group ls --json --profile ada.profile").contains("\"adapts\":true"));
+    for (name, size) in [("open", "auto"), ("closed", "7")] {
+        user.run(&format!("group rekey {name} --partition-size {size} --profile ada.profile"));
+    }
+    fs::remove_file(user.path("alice.profile.group.keys")).unwrap();
     read_all();
 
     let profile = std::fs::read_to_string(user.path("alice.profile")).unwrap();

@@ -56,6 +56,7 @@ fn a_group_is_managed_over_https_as_by_the_commands() {
         ("POST /groups/staff/sync", names(&["ann"]), 409, "remove 2 of 3"),
         ("POST /groups/staff/sync?dry_run=true", names(&["ann"]), 400, "takes no `dry_run=`"),
         ("POST /groups/staff/remove", names(&["cy", "dy"]), 404, "`dy` is not a member"),
+        ("POST /groups/staff/rekey", json!({ "partition_size": 0 }), 400, "at least 1, or"),
         ("POST /groups/staff/add", names(&[" "]), 400, "name"),
         ("POST /groups/staff/add", json!({ "name": "ed" }), 400, "unknown field `name`"),
         ("POST /groups/stuff/add", names(&["ed"]), 404, "no group `stuff`"),
@@ -73,8 +74,7 @@ fn a_group_is_managed_over_https_as_by_the_commands() {
     assert_eq!(admin("POST /groups/staff/remove", names(&["cy"])).1["members"], 3);
     assert_eq!(admin("POST /groups/staff/rekey", Value::Null).1["version"], 5);
     assert_eq!(ada.run(&group("members staff")), "ann\nbo\ndi\n");
-    let listed =
-        json!({ "group": "staff", "version": 5, "members": 3, "lapsed": 0, "history": true });
+    let listed = json!({ "group": "staff", "version": 5, "members": 3, "lapsed": 0, "history": true, "partition_size": 2, "adapts": false });
     assert_eq!(call(&ann, &service, "GET /groups", Value::Null).1["groups"], json!([listed]));
 
     fs::rename(store.path("s"), store.path("away")).unwrap();

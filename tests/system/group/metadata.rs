@@ -59,13 +59,13 @@ async fn a_member_needs_a_head_and_one_partition_and_then_only_the_head() {
     {
         fs::remove_file(other).unwrap();
     }
-    fs::remove_file(team.path("g", Place::PublicKey)).unwrap();
+    fs::remove_file(team.path("g", team.public_key("g"))).unwrap();
     fs::remove_dir_all(folder.with_file_name("log")).unwrap();
     assert_eq!(decrypt(&a, &second).await.unwrap(), "second");
 
     team.admin.remove("g", ["l"]).await.unwrap();
     let third = encrypt(&team.grant("j"), "g", "third").await;
-    assert_refused(third, "has lost `groups/g/public-key`");
+    assert_refused(third, "has lost `groups/g/public-keys/");
     fs::remove_dir_all(folder).unwrap();
     let third = encrypt(&a, "g", "third").await.unwrap();
     assert_eq!(decrypt(&a, &third).await.unwrap(), "third");
@@ -110,7 +110,7 @@ async fn altered_and_mixed_metadata_is_noticed() {
 
     let mut forgeries = vec![(Place::Head, read("other", Place::Head)), (own, read("g", old))];
     forgeries.push((Place::Head, read("g", Place::Entry(2))));
-    for place in [Place::Head, own, Place::PublicKey] {
+    for place in [Place::Head, own, team.public_key("g")] {
         let bytes = read("g", place);
         forgeries.push((place, bytes[..bytes.len() - 1].into()));
         for at in (0..bytes.len()).step_by(29) {
@@ -171,7 +171,7 @@ async fn a_large_change_is_one_version_whose_log_names_everyone() {
     let names: Vec<_> =
         (0..50_000).map(|number| format!("{:08x}@x.org", number * 40_503)).collect();
     let (first, later) = names.split_at(30_000);
-    team.admin.create("g", first.iter().rev(), &Default::default()).await.unwrap();
+    team.create("g", &Vec::from_iter(first.iter().rev().map(String::as_str)), 1000, true).await;
     team.admin.add("g", later).await.unwrap();
     let gone: Vec<_> = names.iter().step_by(2).collect();
     let outcome = team.admin.remove("g", &gone).await.unwrap();

@@ -11,6 +11,7 @@ mod metadata;
 mod model;
 mod reencrypting;
 mod rotation;
+mod sizing;
 mod store;
 mod time;
 
@@ -63,6 +64,10 @@ impl Team {
 
     fn head(&self, group: &str) -> Head {
         Head::unverified(&fs::read(self.path(group, Place::Head)).unwrap()).unwrap()
+    }
+
+    fn public_key(&self, group: &str) -> Place {
+        Place::PublicKey(self.head(group).summary.public_key)
     }
 
     async fn members(&mut self, group: &str) -> Vec<String> {

@@ -175,7 +175,7 @@ async fn check_clients(
 /// What a key gets from every partition that there ever was, posing as a member in some of the others.
 fn broadcast_keys(team: &Team, heads: &[Head], key: &UserKey) -> BTreeSet<[u8; 32]> {
     let read = |place| fs::read(team.path("g", place)).unwrap();
-    let public = PublicKey::from_bytes(&read(Place::PublicKey)).unwrap();
+    let public = PublicKey::from_bytes(&read(team.public_key("g"))).unwrap();
     let hashes: BTreeSet<_> =
         heads.iter().flat_map(|head| head.slots().map(|slot| slot.0)).collect();
     let open = |hash: cloister_seal::Bytes32| {
