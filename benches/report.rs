@@ -11,14 +11,14 @@ mod running;
 mod timing;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cloister_host::{Backend, ServerOptions};
 use running::record;
 #[allow(unused_imports, reason = "each benchmark uses a part")]
 pub use {
     running::{block_on, progress, run, run_with_criterion},
-    timing::{cycle, measure},
+    timing::{cycle, measure, seconds},
 };
 
 /// Whether `CLOISTER_BENCH=full` asks for the long sizes. A section that never asks has one size.
@@ -113,30 +113,6 @@ pub fn options() -> ServerOptions {
     options
 }
 
-/// The mean seconds that `work` takes for one input.
-///
-/// The inputs are run in order, at least three times and for at least `duration`. Each batch of them
-/// counts with its fastest time, which discounts other processes without favouring easy inputs.
-pub fn seconds_each<T>(inputs: &[T], duration: Duration, mut work: impl FnMut(&T)) -> f64 {
-    // A batch must be long enough for the clock, and far shorter than the scheduler's time slice, or
-    // slower work would be interrupted more often and look slower still.
-    const BATCH: Duration = Duration::from_micros(50);
-    let start = Instant::now();
-    let quick = inputs.iter().map(&mut work).take_while(|()| start.elapsed() < BATCH).count();
-    let batches = inputs.chunks(quick.max(1));
-    let mut fastest = vec![Duration::MAX; batches.len()];
-    let (start, mut passes) = (Instant::now(), 0);
-    while passes < 3 || start.elapsed() < duration {
-        for (batch, fastest) in batches.clone().zip(&mut fastest) {
-            let start = Instant::now();
-            batch.iter().for_each(&mut work);
-            *fastest = start.elapsed().min(*fastest);
-        }
-        passes += 1;
-    }
-    fastest.iter().sum::<Duration>().as_secs_f64() / inputs.len() as f64
-}
-
 pub fn median(figures: &[f64]) -> f64 {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -222,6 +198,9 @@ impl Plot {
     }
 
     pub fn point(&mut self, line: &str, x: f64, y: f64) {
+        if running::is_incomplete() {
+            return;
+        }
         assert!(x.is_finite() && y.is_finite(), "{line} has the point ({x}, {y})");
         match self.0.lines.iter_mut().find(|(name, _)| name == line) {
             Some((_, points)) => points.push((x, y)),

@@ -6,10 +6,7 @@ use cloister_compute::{Table as Pairs, Value};
 use cloister_lua::{Budget, Lua, Pool, Role, Script};
 use mlua::{HookTriggers, VmState};
 
-use crate::{
-    race,
-    report::{self, Table, Targets, figure, time},
-};
+use crate::report::{self, Table, Targets, figure, seconds, time};
 
 const PROGRAMS: [(&str, &str); 6] = [
     ("dhrystone", include_str!("programs/dhrystone.lua")),
@@ -36,10 +33,13 @@ pub fn run(targets: &mut Targets) {
     ]);
     let mut worst = 0.0_f64;
     for (name, source) in PROGRAMS {
-        let [own, limited, free] = race(
-            3,
-            [&mut || enclave(source), &mut || plain(source, true), &mut || plain(source, false)],
-        );
+        let answer = plain(source, false);
+        let run = |way, work: &dyn Fn() -> Value| {
+            seconds(&format!("{name}/{way}"), || assert!(work() == answer))
+        };
+        let own = run("enclave", &|| enclave(source));
+        let limited = run("mlua-limited", &|| plain(source, true));
+        let free = run("mlua", &|| plain(source, false));
         table.row([
             name.into(),
             time(own),
@@ -50,7 +50,7 @@ pub fn run(targets: &mut Targets) {
         ]);
         worst = worst.max(own / limited);
     }
-    table.print("Lua, from a fresh interpreter to the result; fastest of 3");
+    table.print("Lua, from a fresh interpreter to the result");
     targets.at_most("the enclave's Lua / mlua with limits, worst of six", 1.1, worst);
 }
 

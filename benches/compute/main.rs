@@ -13,18 +13,9 @@ mod streams;
 use std::time::Instant;
 
 fn main() {
-    report::run(
-        &[
-            "lua",
-            "wordcount",
-            "kmeans",
-            "flights",
-            "duckdb",
-            "memory",
-            "windows",
-            "submitted",
-            "inputs",
-        ],
+    report::run_with_criterion(
+        &["lua"],
+        &["wordcount", "kmeans", "flights", "duckdb", "memory", "windows", "submitted", "inputs"],
         |section, targets| match section {
             "lua" => interpreter::run(targets),
             "wordcount" => jobs::wordcount(targets),

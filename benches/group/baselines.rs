@@ -1,15 +1,12 @@
 //! Hybrid encryption and classic IBBE: their arithmetic alone, with nothing signed, sent or stored.
 
-use std::{
-    hint::black_box,
-    time::{Duration, Instant},
-};
+use std::hint::black_box;
 
 use cloister_ibbe::{Identity, MasterKey, PublicKey};
 use cloister_seal::{Key, RecipientKey, wrap};
 
 use crate::{
-    report::{self, Table, seconds_each, time},
+    report::{self, Table, cycle, seconds, time},
     rig::{bytes, people},
 };
 
@@ -22,8 +19,8 @@ pub struct Hybrid {
 }
 
 impl Hybrid {
-    /// Wraps are independent, so by default a thousand stand for all.
-    pub fn measure(is_full: bool) -> Self {
+    /// Wraps are independent, so those for a thousand members stand for all.
+    pub fn measure() -> Self {
         let members: Vec<_> = (0..1000)
             .map(|_| RecipientKey::from_secret(Key::generate().unwrap().expose()).unwrap())
             .collect();
@@ -31,13 +28,8 @@ impl Hybrid {
         let secret = Key::generate().unwrap();
         let wrap = |member: &_| black_box(wrap(member, b"", secret.expose()).unwrap());
         assert_eq!(**members[0].open(b"", &wrap(&keys[0])).unwrap(), *secret.expose());
-        let seconds = if is_full {
-            let began = Instant::now();
-            let all: Vec<_> = keys.iter().cycle().take(1_000_000).map(wrap).collect();
-            began.elapsed().as_secs_f64() / all.len() as f64
-        } else {
-            seconds_each(&keys, Duration::from_millis(500), |member| drop(wrap(member)))
-        };
+        let seconds = report::measure("hybrid", || cycle(&keys, |member| drop(wrap(member))));
+        let seconds = seconds.unwrap_or(f64::NAN);
         Self { seconds, bytes: wrap(&keys[0]).len() }
     }
 }
@@ -48,19 +40,29 @@ pub fn classic(is_full: bool) {
     let master = MasterKey::generate().unwrap();
     let real = master.public_key(REAL).to_validated();
     let (fixed, powers) = real.split_at(real.len() - 192 * (REAL + 1));
-    let mut table = Table::new(&["members", "create, add or remove", "decrypt", "public key"]);
-    for count in [1000, 10_000, 100_000, 1_000_000].into_iter().take(if is_full { 4 } else { 3 }) {
+    let mut table = Table::new(&[
+        "members",
+        "create, add or remove",
+        "the same with the master key",
+        "decrypt",
+        "public key",
+    ]);
+    for count in [1000, 10_000].into_iter().chain(is_full.then_some(100_000)) {
         // Past the first thousand the powers repeat. They cost the same, and take no minutes to make.
         let powers = powers.iter().cycle().take(192 * (count + 1));
         let public =
             PublicKey::from_validated(&Vec::from_iter(fixed.iter().chain(powers).copied()))
                 .unwrap();
         let set: Vec<_> = people(count).iter().map(|name| Identity::new(name.as_bytes())).collect();
-        let (user, began) = (master.user_key(&set[0]), Instant::now());
-        let (header, key) = public.encrypt(&set).unwrap();
-        let (encrypting, began) = (began.elapsed(), Instant::now());
+        let (user, (header, key)) = (master.user_key(&set[0]), public.encrypt(&set).unwrap());
         let opened = public.decrypt(&user, &set, &header).unwrap();
-        let times = [encrypting, began.elapsed()].map(|took| time(took.as_secs_f64()));
+        let with_master = || master.encrypt(&master.receivers(set.iter().copied())).unwrap();
+        let times = [
+            seconds(&format!("{count}/encrypt"), || public.encrypt(&set).unwrap()),
+            seconds(&format!("{count}/master"), with_master),
+            seconds(&format!("{count}/decrypt"), || public.decrypt(&user, &set, &header).unwrap()),
+        ]
+        .map(time);
         assert!(count > REAL || opened.expose() == key.expose());
         table.row(
             [report::count(count)]

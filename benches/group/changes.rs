@@ -1,5 +1,7 @@
 //! What creating, adding and removing cost, through sockets, TLS, the sealed log and a folder.
 
+use cloister_group::ADAPTIVE;
+
 use crate::{
     baselines::Hybrid,
     report::{self, Plot, Table, Targets, count, time},
@@ -35,7 +37,7 @@ impl Costs {
         partition_size: u32,
         changes: usize,
     ) -> Self {
-        report::progress(&format!("{members} members in partitions of {partition_size}"));
+        report::progress(&format!("{members} members, partition size {partition_size}"));
         let (first, later) = people.split_at(members);
         let mut rig = Rig::start(partition_size).await;
         let create = rig.time(1, async |rig| rig.create(first).await).await;
@@ -65,15 +67,15 @@ impl Costs {
     }
 }
 
-pub async fn by_members(is_full: bool, targets: &mut Targets) {
+pub async fn by_members(targets: &mut Targets) {
     const MILLION: usize = 1_000_000;
-    let (people, hybrid) = (people(MILLION + CHANGES), Hybrid::measure(is_full));
+    let (people, hybrid) = (people(MILLION + CHANGES), Hybrid::measure());
     let mut table = Table::new(&[&["members"], &HEADINGS[..]].concat());
     let mut baseline = Table::new(&["members", "create or remove", "add", "key metadata"]);
     let (mut plot, mut all) = (Plot::new("Changing a group", "members", "seconds"), Vec::new());
     report::baseline("hybrid encryption, with one X25519 wrap for each member");
     for members in [1000, 10_000, 100_000, MILLION] {
-        let costs = Costs::measure(&people, members, 1000, CHANGES).await;
+        let costs = Costs::measure(&people, members, ADAPTIVE, CHANGES).await;
         table.row([count(members)].into_iter().chain(costs.cells()));
         let [everyone, one] = [members, 1].map(|wraps| time(hybrid.seconds * wraps as f64));
         baseline.row([count(members), everyone, one, bytes(hybrid.bytes * members)]);
@@ -85,7 +87,7 @@ pub async fn by_members(is_full: bool, targets: &mut Targets) {
         all.push(costs);
     }
     table.print(&format!(
-        "Partitions of 1,000: in the enclave / end to end; \"after\" is after {CHANGES} additions and removals"
+        "With the default partitions: in the enclave / end to end; \"after\" is after {CHANGES} additions and removals"
     ));
     baseline.print("Hybrid encryption, its arithmetic alone");
     plot.record();

@@ -1,9 +1,6 @@
 //! What a member pays for a group's key, beside one multi-scalar multiplication.
 
-use std::{
-    hint::black_box,
-    time::{Duration, Instant},
-};
+use std::{hint::black_box, time::Instant};
 
 use blst::{MultiPoint, blst_p2_affine, min_pk::Signature};
 use cloister_client::Connection;
@@ -21,8 +18,6 @@ use crate::{
     report::{self, Table, Targets, count, figure, time},
     rig::{GROUP, Rig, people},
 };
-
-const ROUNDS: usize = 7;
 
 pub async fn run(is_full: bool, targets: &mut Targets) {
     report::baseline("one G2 multi-scalar multiplication (MSM) of the partition's size, by blst");
@@ -71,9 +66,10 @@ async fn measure(members: &[String], size: u32) -> [f64; 5] {
     else {
         panic!("no key");
     };
-    let (user, encoded) = (UserKey::from_bytes(&key).unwrap(), rig.object(Place::PublicKey));
+    let (user, before) = (UserKey::from_bytes(&key).unwrap(), rig.object(Place::Head));
+    let encoded =
+        rig.object(Place::PublicKey(Head::unverified(&before).unwrap().summary.public_key));
     let public = PublicKey::from_bytes(&encoded).unwrap();
-    let before = rig.object(Place::Head);
     let own = Head::unverified(&before).unwrap().slot_of(name).unwrap().0;
     let partition = rig.object(Place::Partition(own));
     rig.admin.remove(GROUP, [other]).await.unwrap();
@@ -91,22 +87,15 @@ async fn measure(members: &[String], size: u32) -> [f64; 5] {
         *decode::<Partition>(&partition).unwrap().broadcast_key(&public, &user).unwrap().expose()
     };
     let cached = compute(own);
-    let size = decode::<Partition>(&partition).unwrap().members.len();
-    let powers = encoded.rchunks_exact(96).take(size);
+    let held = decode::<Partition>(&partition).unwrap().members.len();
+    let powers = encoded.rchunks_exact(96).take(held);
     let points: Vec<blst_p2_affine> =
         powers.map(|power| Signature::uncompress(power).unwrap().into()).collect();
-    let scalars: Vec<u8> = (0..size).flat_map(|_| random::<32>().unwrap()).collect();
-    let work: [&dyn Fn(); 3] =
-        [&|| _ = black_box(points.mult(&scalars, 255)), &|| open(&before, &compute), &|| {
-            open(&after, &|partition| (partition == own).then_some(cached).unwrap())
-        }];
-    // In turns, and each by its fastest round.
-    let mut fastest = [Duration::MAX; 3];
-    for index in (0..3 * ROUNDS).map(|step| step % 3) {
-        let began = Instant::now();
-        work[index]();
-        fastest[index] = fastest[index].min(began.elapsed());
-    }
-    let [msm, first, later] = fastest.map(|time| time.as_secs_f64());
+    let scalars: Vec<u8> = (0..held).flat_map(|_| random::<32>().unwrap()).collect();
+    let msm = report::seconds(&format!("{size}/msm"), || points.mult(&scalars, 255));
+    let first = report::seconds(&format!("{size}/first"), || open(&before, &compute));
+    let later = report::seconds(&format!("{size}/later"), || {
+        open(&after, &|partition| (partition == own).then_some(cached).unwrap())
+    });
     [msm, first, later, cold, warm]
 }

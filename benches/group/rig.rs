@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeSet, fs, time::Instant};
 
-use cloister_group::{Admin, GroupOptions, Profile};
-use cloister_group_enclave::metadata::{Head, Partition, Place, Signed};
+use cloister_group::{ADAPTIVE, Admin, GroupOptions, Profile};
+use cloister_group_enclave::{
+    limits::PARTITION_SIZE,
+    metadata::{Head, Partition, Place, Signed},
+};
 use cloister_host::{Sandbox, ServerOptions};
 use cloister_runtime::codec::decode;
 
@@ -44,8 +47,10 @@ impl Rig {
         let sandbox = cloister_group::sandbox(gauge.on(ServerOptions::default())).unwrap();
         let profile = sandbox.grant("admin", &["admin"], None).unwrap();
         let (mut admin, mut options) = (Admin::new(&profile), GroupOptions::default());
-        options.partition_size = partition_size;
+        let is_fixed = partition_size != ADAPTIVE;
+        options.partition_size = if is_fixed { partition_size } else { PARTITION_SIZE as u32 };
         admin.create("first", [""; 0], &options).await.unwrap();
+        options.partition_size = partition_size;
         Self { sandbox, profile, admin, options, gauge }
     }
 

@@ -11,22 +11,12 @@ use crate::{
     rig::{GROUP, Rig, people},
 };
 
-const MEMBERS: usize = 10_000;
+pub const MEMBERS: usize = 10_000;
 
 pub async fn run(is_full: bool) {
-    let (hybrid, length) = (Hybrid::measure(false), if is_full { usize::MAX } else { 250 });
+    let (hybrid, length) = (Hybrid::measure(), if is_full { usize::MAX } else { 250 });
     report::baseline("hybrid encryption");
-    let (people, mut traces) = (people(2 * MEMBERS), Vec::new());
-    match report::shared("membership/rails.csv.gz") {
-        Some(rails) => {
-            report::real("the authors of Rails, in the first trace");
-            traces.push(("Rails".into(), 0, Trace::read(&rails, &Default::default()).unwrap()));
-        }
-        None => report::not_measured("the authors of Rails: that trace is in `../shared`"),
-    }
-    for percent in [0, 25, 50, 75, 100] {
-        traces.push((format!("{percent}% revocations"), MEMBERS, synthetic(&people, percent)));
-    }
+    let people = people(2 * MEMBERS);
     let mut table = Table::new(&[
         "trace",
         "operations",
@@ -36,7 +26,7 @@ pub async fn run(is_full: bool) {
         "end to end",
         "hybrid's wraps",
     ]);
-    for (name, first, mut trace) in traces {
+    for (name, first, mut trace) in all(&people) {
         trace.0.truncate(length);
         report::progress(&format!("{name}: {} operations", trace.0.len()));
         let (mut rig, mut replayed) = (Rig::start(1000).await, None);
@@ -63,6 +53,22 @@ pub async fn run(is_full: bool) {
         ]);
     }
     table.print(if is_full { "Whole traces" } else { "The beginning of each trace" });
+}
+
+/// Each trace with its name, and how many of the people are members before it.
+pub fn all(people: &[String]) -> Vec<(String, usize, Trace)> {
+    let mut traces = Vec::new();
+    match report::shared("membership/rails.csv.gz") {
+        Some(rails) => {
+            report::real("the authors of Rails, in the first trace");
+            traces.push(("Rails".into(), 0, Trace::read(&rails, &Default::default()).unwrap()));
+        }
+        None => report::not_measured("the authors of Rails: that trace is in `../shared`"),
+    }
+    for percent in [0, 25, 50, 75, 100] {
+        traces.push((format!("{percent}% revocations"), MEMBERS, synthetic(people, percent)));
+    }
+    traces
 }
 
 /// 10,000 operations on a group of the first 10,000 people.

@@ -6,6 +6,7 @@
 
 mod bare;
 mod connections;
+mod dlms;
 #[path = "../gauge.rs"]
 mod gauge;
 #[path = "../report.rs"]
@@ -14,13 +15,18 @@ mod scale;
 mod site;
 
 fn main() {
-    report::run(&["operations", "connections", "scale", "memory"], |section, targets| {
-        report::generated("readings");
-        match section {
-            "operations" => report::block_on(connections::operations()),
-            "connections" => report::block_on(connections::rates(targets)),
-            "scale" => report::block_on(scale::run(targets)),
-            _ => scale::memory(targets),
-        }
-    });
+    report::run_with_criterion(
+        &["dlms"],
+        &["operations", "connections", "scale", "memory"],
+        |section, targets| {
+            report::generated("readings");
+            match section {
+                "dlms" => dlms::run(),
+                "operations" => report::block_on(connections::operations()),
+                "connections" => report::block_on(connections::rates(targets)),
+                "scale" => report::block_on(scale::run(targets)),
+                _ => scale::memory(targets),
+            }
+        },
+    );
 }

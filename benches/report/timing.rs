@@ -1,6 +1,7 @@
 //! Times work in this process with criterion, and gives the figure back for a section's tables.
 
 use std::cell::RefCell;
+use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
@@ -17,7 +18,7 @@ thread_local! {
         Criterion::default()
             .warm_up_time(Duration::from_millis(200))
             .measurement_time(Duration::from_millis(600))
-            .sample_size(20)
+            .sample_size(LEAST_SAMPLES)
             .nresamples(10_000)
             .configure_from_args(),
     );
@@ -51,6 +52,11 @@ pub fn measure<R: FnMut(u64) -> Duration>(name: &str, prepare: impl FnOnce() -> 
         return None;
     }
     Some(super::median(&Vec::from_iter(samples.iter().map(|&(_, seconds)| seconds))))
+}
+
+/// Like [`measure`], for work that needs nothing prepared. It is NaN where that gives `None`.
+pub fn seconds<T>(name: &str, mut work: impl FnMut() -> T) -> f64 {
+    measure(name, || cycle([()], move |()| drop(black_box(work())))).unwrap_or(f64::NAN)
 }
 
 /// For [`measure`]: each iteration gives `work` the next of the inputs, which go round.

@@ -1,8 +1,10 @@
 //! Making and opening an envelope on one core, beside age and the public-key baseline.
 
 use std::{
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
+    time::Duration,
 };
 
 use cloister_seal::{Bytes32, Key, random};
@@ -16,8 +18,7 @@ use x25519_dalek::{PublicKey, StaticSecret};
 
 use crate::{
     public_key,
-    report::{self, Plot, Table, Targets, time},
-    timing::fastest,
+    report::{self, Plot, Table, Targets, seconds, time},
 };
 
 /// Fixes the baseline's shuffle, so that its reader can be put in the middle.
@@ -37,7 +38,7 @@ pub fn run(targets: &mut Targets) {
     schemes.extend(program.is_some().then_some("age"));
     let [mut make, mut open, mut size] = [(); 3].map(|()| Table::new(&schemes));
     let mut plot = Plot::new("Making an envelope", "readers", "seconds");
-    for count in [10, 100, 1_000, 10_000, 100_000] {
+    for count in [10, 100, 1_000, 10_000].into_iter().chain(report::is_full().then_some(100_000)) {
         let label = report::count(count);
         report::progress(&format!("{label} readers"));
         let readers: Vec<_> = (0..count).map(|_| Key::generate().unwrap()).collect();
@@ -83,13 +84,14 @@ fn wrap(key: &Key, readers: &[Key], linear: bool) -> (Envelope, Vec<u8>) {
 /// The nonce and the entries.
 fn bare(readers: &[Key], linear: bool) -> Cost {
     let key = Key::generate().unwrap();
-    let mut made = wrap(&key, readers, linear);
-    let make = fastest(|| made = wrap(&key, readers, linear));
-    let (envelope, entries) = made;
+    let name = format!("{}/{}", readers.len(), if linear { "linear" } else { "indexed" });
+    let make = seconds(&format!("{name}/make"), || wrap(&key, readers, linear));
+    let (envelope, entries) = wrap(&key, readers, linear);
     let middle = entries.chunks(envelope.entry_size()).nth(readers.len() / 2).unwrap();
     let reader = readers.iter().find(|reader| envelope.open(middle, reader).is_some()).unwrap();
-    let open =
-        fastest(|| assert_eq!(envelope.open(&entries, reader).unwrap().expose(), key.expose()));
+    let open = seconds(&format!("{name}/open"), || {
+        assert_eq!(envelope.open(&entries, reader).unwrap().expose(), key.expose())
+    });
     Cost { make, open, size: (envelope.nonce.len() + entries.len()) as f64 }
 }
 
@@ -102,15 +104,14 @@ fn signed(readers: &[Key]) -> Cost {
         |message: &[u8]| signer.sign(&Bytes32::hash(PURPOSE, &[message]).0).as_ref().to_vec();
     let caption = Caption { group: "bidders".into(), name: "q3.pdf".into() };
     let content = Content { size: 0, digest: Bytes32::default() };
-    let (mut entries, mut footer) = (Vec::new(), Vec::new());
-    let make = fastest(|| {
-        let envelope;
-        (envelope, entries) = wrap(&key, readers, false);
-        footer = Footer::new(1, content, (envelope, &entries), (&key, &caption))
-            .unwrap()
-            .signed(object, sign);
-    });
-    let open = fastest(|| {
+    let write = || {
+        let (envelope, entries) = wrap(&key, readers, false);
+        let footer = Footer::new(1, content, (envelope, &entries), (&key, &caption)).unwrap();
+        (footer.signed(object, sign), entries)
+    };
+    let make = seconds(&format!("{}/footer/make", readers.len()), write);
+    let (footer, entries) = write();
+    let open = seconds(&format!("{}/footer/open", readers.len()), || {
         let footer = Footer::verify(&footer, object, &service).unwrap();
         assert_eq!(sha256(&entries), footer.entries_digest);
         assert!(
@@ -139,11 +140,21 @@ fn build_age() -> Option<PathBuf> {
 }
 
 fn age(program: &Path, count: usize) -> Cost {
-    let output = Command::new(program).arg(count.to_string()).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let text = String::from_utf8(output.stdout).unwrap();
-    let figures: Vec<f64> = text.split_whitespace().map(|figure| figure.parse().unwrap()).collect();
-    Cost { make: figures[0], open: figures[1], size: figures[2] }
+    let mut command = Command::new(program);
+    let command = command.arg(count.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut figure = || lines.next().expect("age has stopped").unwrap().parse::<f64>().unwrap();
+    let size = figure();
+    let [make, open] = ["make", "open"].map(|verb| {
+        let routine = |times| {
+            writeln!(child.stdin.as_ref().unwrap(), "{verb} {times}").unwrap();
+            Duration::from_secs_f64(figure())
+        };
+        report::measure(&format!("{count}/age/{verb}"), || routine).unwrap_or(f64::NAN)
+    });
+    assert!(child.wait().unwrap().success());
+    Cost { make, open, size }
 }
 
 fn baseline(count: usize) -> Cost {
@@ -154,8 +165,11 @@ fn baseline(count: usize) -> Cost {
     fastrand::Rng::with_seed(SEED).shuffle(&mut order);
     let reader = StaticSecret::from(random().unwrap());
     readers[order[count / 2]] = PublicKey::from(&reader).to_bytes();
-    let mut envelope = Vec::new();
-    let make = fastest(|| envelope = public_key::make(&key, &readers, SEED));
-    let open = fastest(|| assert_eq!(public_key::open(&envelope, &reader), (key, count / 2 + 1)));
+    let envelope = public_key::make(&key, &readers, SEED);
+    let make =
+        seconds(&format!("{count}/public-key/make"), || public_key::make(&key, &readers, SEED));
+    let open = seconds(&format!("{count}/public-key/open"), || {
+        assert_eq!(public_key::open(&envelope, &reader), (key, count / 2 + 1))
+    });
     Cost { make, open, size: envelope.len() as f64 }
 }

@@ -12,15 +12,14 @@ mod public_key;
 #[path = "../report.rs"]
 mod report;
 mod room;
-mod timing;
 mod transfer;
 mod trees;
 
 use minio::Minio;
 
 fn main() {
-    let sections = ["envelopes", "membership", "transfer", "trees", "reshare", "mixes"];
-    report::run(&sections, |section, targets| {
+    let others = ["membership", "transfer", "trees", "reshare", "mixes"];
+    report::run_with_criterion(&["envelopes"], &others, |section, targets| {
         report::generated("names, keys and files");
         match section {
             "envelopes" => envelopes::run(targets),

@@ -19,8 +19,9 @@ use crate::{
     report::{self, Table, Targets, count, time},
 };
 
-/// The host deletes the older records after the rotation has ended, so requests go on for so long.
-const AFTERWARDS: Duration = Duration::from_secs(1);
+/// After the rotation has ended, the host deletes the older records and `group` still makes keys. So
+/// requests go on for so long.
+const AFTERWARDS: Duration = Duration::from_secs(3);
 
 pub async fn run(targets: &mut Targets) {
     report::baseline("the same requests for as long, with no snapshot");
@@ -61,6 +62,8 @@ struct Waits {
 async fn waits(sandbox: &Sandbox, system: &str, mut ask: impl AsyncFnMut(u32)) -> Waits {
     report::progress(system);
     let (end, mut numbers) = (Cell::new(None::<Instant>), 0..);
+    // The first request pays for this process's allocator to tidy up after loading the state.
+    ask(numbers.next().unwrap()).await;
     let mut ask_until_the_end = async || {
         let mut waits = Vec::new();
         while end.get().is_none_or(|end| Instant::now() < end) {

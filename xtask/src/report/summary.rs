@@ -86,10 +86,10 @@ const ROWS: &[(&str, [&str; 5])] = &[
         "far slower than hybrid",
     ]),
     ("share envelopes", [
-        "[File sharing](performance/share.md#envelopes): wrapping a file's key for 100,000 readers",
+        "[File sharing](performance/share.md#envelopes): wrapping a file's key for 10,000 readers",
         "–",
-        "the paper's public-key baseline: {100,000 @ public key}",
-        "{100,000 @ indexed, with footer}",
+        "the paper's public-key baseline: {10,000 @ public key}",
+        "{10,000 @ indexed, with footer}",
         "far faster than that baseline",
     ]),
     ("share transfer", [
