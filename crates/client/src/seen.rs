@@ -117,7 +117,11 @@ impl SeenServices {
 
     /// Writes down what was noted. A profile in a read-only place still works, with a warning.
     fn save(&self) {
-        if let Err(error) = self.refreshed().and_then(|services| self.write(&services)) {
+        // A connection may outlive a throw-away deployment, whose profile nobody will use again.
+        let is_deleted = || self.path.iter().any(|path| !files::folder_of(path).exists());
+        if let Err(error) = self.refreshed().and_then(|services| self.write(&services))
+            && !is_deleted()
+        {
             static WARNED: std::sync::Once = std::sync::Once::new();
             WARNED.call_once(|| {
                 tracing::warn!(

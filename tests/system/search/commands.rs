@@ -142,7 +142,10 @@ async fn a_query_prints_the_page_asked_for_with_answers_suggestions_and_changes(
 #[test]
 fn the_demos_run_with_nothing_installed() {
     for (system, shown) in [("search", " OR\n"), ("relay", "7 decoys through 8 relays")] {
-        let output = Party::new().run(&format!("demo {system}{}", backend_flags()));
+        let user = Party::new();
+        let output = user.command(&format!("demo {system}{}", backend_flags())).output().unwrap();
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("cannot remember"));
+        let output = succeeded(output);
         assert!(
             [shown, "ALICE GOT       Early symptoms of diabetes", ": 0 found."]
                 .iter()
