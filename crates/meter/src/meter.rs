@@ -61,9 +61,13 @@ impl Meter {
                 Err(error) => return known().and(Err(error)),
             };
         if are_below_defaults(&profile.configuration(Metering::SYSTEM)?.settings, demands) {
-            tracing::warn!(
-                "the profile accepts privacy limits that are weaker than the defaults: see [systems.meter.settings] in it"
-            );
+            // A gateway or a replay connects many meters with the same settings.
+            static WARNED: std::sync::Once = std::sync::Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "the profile accepts privacy limits that are weaker than the defaults: see [systems.meter.settings] in it"
+                )
+            });
         }
         Ok(Self { session })
     }
