@@ -88,6 +88,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             &[
                 change(Verb::Create { partition_size: 2, has_history: true }, &["alice", "b", "c"]),
                 change(Verb::Remove, &["b"]),
+                change(Verb::Resize { partition_size: group::ADAPTIVE }, &[]),
                 group::Request::Enrol { rebind: false },
             ],
         ),
